@@ -1,0 +1,1 @@
+"""From labelled images to trained models, comparisons and a report."""

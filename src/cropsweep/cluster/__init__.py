@@ -1,0 +1,1 @@
+"""Ray Tune and Ray Train: the only code that imports Ray."""

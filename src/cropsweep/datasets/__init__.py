@@ -1,0 +1,1 @@
+"""Reading, auditing, splitting, packing and augmenting labelled images."""

@@ -1,0 +1,188 @@
+"""The job's schema. A setting left as None is derived from the data, the model and the device."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Side = Annotated[Whole, Field(ge=16, le=4096)]
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Overrides = dict[str, Any]
+Metric = Literal["macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    source: str = Field(min_length=1)
+    image: str | None = None
+    label: str | None = None
+    group: str | None = None
+    # Ratios (train, val, test), a column, or held-out values such as {test: {site: [B]}}.
+    split: list[Fraction] | str | dict[Literal["val", "test"], dict[str, Texts]] | None = None
+    leaks: Literal["remove", "keep"] = "remove"
+    # The classes from lowest to highest, or true for their natural order.
+    ordered: list[str] | bool = False
+    # Metadata columns for whose values the report gives separate scores.
+    strata: Texts = []
+
+    @field_validator("split")
+    @classmethod
+    def _check_ratios(cls, split: object) -> object:
+        if isinstance(split, list) and not (
+            len(split) == 3 and min(split) > 0 and math.isclose(sum(split), 1, abs_tol=0.011)
+        ):
+            raise ValueError("give three positive shares (train, val, test) that add up to 1")
+        return split
+
+
+class Model(Section):
+    """Keys beyond these are the model's own options; the model table checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "resnet18"
+    pretrained: bool | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Augment(Section):
+    """Colour is the symptom, so by default only exposure varies, and only a little."""
+
+    flip: Fraction = 0.5
+    vertical_flip: Fraction = 0.5
+    rotate: Annotated[Number, Field(ge=0, le=180)] = 10
+    shift: Fraction = 0.05
+    zoom: Annotated[Number, Field(ge=0, le=0.9)] = 0.1
+    crop: Annotated[Number, Field(ge=0, le=0.9)] = 0
+    brightness: Fraction = 0.1
+    contrast: Fraction = 0.1
+    saturation: Fraction = 0
+    noise: Fraction = 0
+    mask: Fraction = 0
+    binarize: Fraction = 0
+
+
+class Stage(Section):
+    epochs: Count
+    lr: Positive | None = None
+    unfreeze: Annotated[Whole, Field(ge=0)] | Literal["all"] = "all"
+
+
+class Train(Section):
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    image_size: Side | tuple[Side, Side] | None = None
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: Positive | None = None
+    weight_decay: Annotated[Number, Field(ge=0)] | None = None
+    momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.9
+    schedule: Literal["cosine", "constant"] = "cosine"
+    label_smoothing: Annotated[Number, Field(ge=0, lt=1)] = 0
+    class_weights: Literal["none", "balanced"] = "none"
+    patience: Count | None = None
+    metric: Metric = "macro_f1"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    augment: Augment = Augment()
+    stages: Annotated[list[Stage], Field(min_length=1)] | None = None
+    unfreeze_from: Literal["output", "input"] = "output"
+    views: Annotated[Whole, Field(ge=0)] = 10
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _expand_switch(cls, augment: object) -> object:
+        if isinstance(augment, bool):
+            return {} if augment else dict.fromkeys(Augment.model_fields, 0)
+        return augment
+
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _name_switch(cls, weights: object) -> object:
+        return ("balanced" if weights else "none") if isinstance(weights, bool) else weights
+
+
+class Range(Section):
+    """A searched interval: one of `log`, `uniform` or `int`, as [lowest, highest]."""
+
+    log: tuple[Positive, Positive] | None = None
+    uniform: tuple[Number, Number] | None = None
+    integer: tuple[Whole, Whole] | None = Field(None, alias="int")
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        given = [bounds for bounds in (self.log, self.uniform, self.integer) if bounds]
+        if len(given) != 1 or given[0][0] >= given[0][1]:
+            raise ValueError("give one of log, uniform or int, as [lowest, highest]")
+        return self
+
+
+class Search(Section):
+    trials: Annotated[Count, Field(le=100_000)] | None = None
+    minutes: Positive | None = None
+    space: dict[str, Range | Annotated[list[Any], Field(min_length=1)]] = {}
+    prune: bool = True
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.trials is None and self.minutes is None:
+            raise ValueError("give a budget: trials, minutes or both")
+        return self
+
+
+class Repeat(Section):
+    seeds: Annotated[Count, Field(le=1000)] | list[Annotated[Whole, Field(ge=0, lt=2**31)]] = 1
+    folds: Annotated[Count, Field(le=100)] = 1
+
+    @field_validator("seeds")
+    @classmethod
+    def _check_distinct(cls, seeds: object) -> object:
+        if isinstance(seeds, list) and not 0 < len(seeds) == len(set(seeds)):
+            raise ValueError("give a count, or a list of different seeds")
+        return seeds
+
+    @property
+    def seed_values(self) -> list[int]:
+        return self.seeds if isinstance(self.seeds, list) else list(range(self.seeds))
+
+
+class Resources(Section):
+    """What one trial gets: `workers` processes, each with `cpus` cores and `gpus` GPUs."""
+
+    workers: Count = 1
+    gpus: Fraction | Literal["auto"] = "auto"
+    cpus: Count | Literal["auto"] = "auto"
+
+
+class Job(Section):
+    data: Data
+    task: Literal["classify"] | None = None
+    model: Model = Model()
+    train: Train = Train()
+    compare: dict[str, Overrides] = {}
+    ablate: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    search: Search | None = None
+    repeat: Repeat = Repeat()
+    resources: Resources = Resources()

@@ -1,0 +1,152 @@
+"""The records that OUT holds. Changing one changes the stored format: see FORMAT."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from cropsweep.job import Job, Metric, Model, Train
+
+# Raise this, and migrate in runs.py, when a stored record stops being readable as it is.
+FORMAT = 1
+
+Scores = dict[str, float]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants", protected_namespaces=())
+
+
+class Stored(Record):
+    format: int = FORMAT
+
+
+class Problem(Record):
+    image: str
+    problem: str  # a short fixed phrase, such as "unreadable image"
+    detail: str
+    left_out: bool = False  # the file could not be used; too many of these stop the run
+
+
+class AuditSummary(Stored):
+    source_format: str
+    task: str
+    classes: list[str]
+    images: int  # usable images, including any excluded as copies
+    groups: int
+    counts: dict[str, dict[str, int]]  # first fold: train, val, test or excluded → class → images
+    split_method: str  # a phrase that completes "Images were split ..."
+    copy_pairs: int
+    leaked: int  # training or validation images that share a group with a held-out image
+    findings: list[str]  # what was checked and found, as whole sentences
+    warnings: list[str]  # what the user should act on, as whole sentences
+    problems: list[Problem]
+
+
+class Preprocessing(Record):
+    """All that turns a file into the network's input."""
+
+    image_size: tuple[int, int]  # height, width
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    # The values of 16-bit images that become 0 and 1: the range of the training images.
+    deep_range: tuple[float, float] | None = None
+
+
+class TrialSettings(Stored):
+    """A trial with nothing left to derive. `train.stages` is always set, each with its rate."""
+
+    name: str
+    fingerprint: str
+    purpose: Literal["final", "search"]  # only final trials see test data
+    task: str
+    classes: list[str]
+    ordered: bool
+    seed: int
+    fold: int
+    leaks: Literal["remove", "keep"]
+    model: Model
+    weights: str | None  # the pretrained weights' tag
+    train: Train
+    preprocessing: Preprocessing
+
+
+class Epoch(Record):
+    epoch: int  # from 1, counted across stages
+    stage: int  # from 1
+    lr: float
+    train_loss: float
+    val_loss: float
+    val: Scores
+    seconds: float
+
+
+class ModelCost(Record):
+    params: int
+    gmac: float
+    size_mb: float
+    latency_ms: float  # one image, on the trial's device
+
+
+class TrialResult(Stored):
+    status: Literal["done", "pruned", "failed"]
+    error: str | None = None
+    best_epoch: int | None = None
+    val: Scores = {}
+    test: Scores = {}
+    train_seconds: float = 0
+    device: str = ""
+    precision: str = ""
+    cost: ModelCost | None = None
+
+
+class Variant(Record):
+    name: str
+    kind: Literal["base", "compare", "ablate"]
+    overrides: dict[str, Any]  # an ablation has exactly one: the ablated key and its value
+    base_value: Any = None  # for an ablation, what the base has for that key
+
+
+class PlannedTrial(Record):
+    """A row of results.csv. Variants with equal settings name the same trial."""
+
+    variant: str
+    seed: int
+    fold: int  # from 0
+    trial: str
+
+
+class Suggestion(Record):
+    number: int  # from 0
+    values: dict[str, Any]  # by dotted key
+    trial: str
+    status: Literal["running", "done", "pruned", "failed"] = "running"
+    score: float | None = None  # the best validation score
+    curve: list[float] = []  # the best score so far after each epoch of the last stage
+    seconds: float = 0
+    error: str | None = None
+
+
+class Ledger(Stored):
+    name: str
+    space: dict[str, Any]  # by dotted key: a list of choices, or {log|uniform|int: [lowest, highest]}
+    suggestions: list[Suggestion] = []
+    winner: int | None = None
+
+
+class PlannedSearch(Record):
+    variant: str
+    fold: int
+    ledger: str
+
+
+class Manifest(Stored):
+    """What the latest run of a job asked for. Trials of earlier jobs stay in OUT, unlisted."""
+
+    job: Job  # with the base's derived settings filled in
+    versions: dict[str, str]
+    classes: list[str]
+    ordered: bool
+    metric: Metric
+    variants: list[Variant]  # the base comes first
+    trials: list[PlannedTrial]  # a searched variant's trials appear once it has a winner
+    searches: list[PlannedSearch] = []

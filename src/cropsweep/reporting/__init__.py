@@ -1,0 +1,1 @@
+"""Statistics, tables, figures and pages, made from OUT and nothing else."""

@@ -1,0 +1,177 @@
+"""OUT's layout, with its one reader and one writer."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from cropsweep.errors import InputError
+from cropsweep.records import (
+    FORMAT,
+    AuditSummary,
+    Epoch,
+    Ledger,
+    Manifest,
+    Stored,
+    TrialResult,
+    TrialSettings,
+)
+from cropsweep.spreadsheets import csv_text, parse_csv
+from cropsweep.storage import Location
+
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A final trial's output on its test images."""
+
+    images: list[str]
+    labels: np.ndarray  # the true class of each image, as an index
+    probabilities: np.ndarray  # (images, classes)
+
+
+class _History(Stored):
+    epochs: list[Epoch]
+
+
+class TrialFolder:
+    """OUT/trials/<name>. A trial is finished once it has a result."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.weights = location / "model.safetensors"
+        self.checkpoint = location / "checkpoint.safetensors"
+        self.events = location / "events.out.tfevents.cropsweep"
+
+    def settings(self) -> TrialSettings | None:
+        return _read(self.location / "settings.json", TrialSettings)
+
+    def write_settings(self, settings: TrialSettings) -> None:
+        _write(self.location / "settings.json", settings)
+
+    def result(self) -> TrialResult | None:
+        return _read(self.location / "result.json", TrialResult)
+
+    def write_result(self, result: TrialResult) -> None:
+        _write(self.location / "result.json", result)
+
+    def clear_result(self) -> None:
+        (self.location / "result.json").delete()
+
+    def history(self) -> list[Epoch]:
+        history = _read(self.location / "history.json", _History)
+        return history.epochs if history else []
+
+    def write_history(self, epochs: list[Epoch]) -> None:
+        _write(self.location / "history.json", _History(epochs=epochs))
+
+    def predictions(self) -> Predictions:
+        header, *rows = parse_csv((self.location / "predictions.csv").read_bytes().decode())
+        index = {column.removeprefix("p_"): number for number, column in enumerate(header[3:])}
+        return Predictions(
+            images=[row[0] for row in rows],
+            labels=np.array([index[row[1]] for row in rows]),
+            probabilities=np.array([row[3:] for row in rows], dtype=np.float32),
+        )
+
+    def write_predictions(self, predictions: Predictions, classes: Sequence[str]) -> None:
+        rows = (
+            [image, classes[label], classes[shares.argmax()], *shares]
+            for image, label, shares in zip(
+                predictions.images, predictions.labels, predictions.probabilities, strict=True
+            )
+        )
+        header = ["image", "label", "predicted", *(f"p_{name}" for name in classes)]
+        (self.location / "predictions.csv").write_bytes(csv_text(header, rows).encode())
+
+
+class Run:
+    """The folder that a run or an audit writes, on disk or on S3."""
+
+    def __init__(self, out: str | os.PathLike[str] | Location) -> None:
+        self.location = Location.of(out)
+        self.report = self.location / "report.html"
+        self.audit_page = self.location / "audit.html"
+        self.tables = self.location / "tables"
+        self.figures = self.location / "figures"
+        self._records = self.location / "records"
+
+    def trial(self, name: str) -> TrialFolder:
+        return TrialFolder(self.location / "trials" / name)
+
+    def has_manifest(self) -> bool:
+        return (self._records / "run.json").is_file()
+
+    def manifest(self) -> Manifest:
+        if manifest := _read(self._records / "run.json", Manifest):
+            return manifest
+        raise InputError(f"{self.location} holds no run. Give the folder that `cropsweep run` wrote.")
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        _write(self._records / "run.json", manifest)
+
+    def ledger(self, name: str) -> Ledger | None:
+        return _read(self.location / "searches" / f"{name}.json", Ledger)
+
+    def write_ledger(self, ledger: Ledger) -> None:
+        _write(self.location / "searches" / f"{ledger.name}.json", ledger)
+
+    def audit(self) -> AuditSummary | None:
+        return _read(self._records / "audit.json", AuditSummary)
+
+    def write_audit(self, summary: AuditSummary) -> None:
+        _write(self._records / "audit.json", summary)
+
+    def samples(self) -> pa.Table:
+        """A row per usable image: image, label, group, width, height, and metadata as a map."""
+        return _read_table(self._records / "samples.parquet")
+
+    def write_samples(self, samples: pa.Table) -> None:
+        _write_table(self._records / "samples.parquet", samples)
+
+    def thumbnails(self) -> dict[str, bytes]:
+        """Small JPEGs, by image, of every test image and of those that the audit page shows."""
+        table = _read_table(self._records / "thumbnails.parquet")
+        return dict(zip(table["image"].to_pylist(), table["jpeg"].to_pylist(), strict=True))
+
+    def write_thumbnails(self, jpegs: Mapping[str, bytes]) -> None:
+        table = pa.table({"image": list(jpegs), "jpeg": pa.array(jpegs.values(), pa.large_binary())})
+        _write_table(self._records / "thumbnails.parquet", table)
+
+    def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        (self.location / name).write_bytes(csv_text(header, rows).encode())
+
+
+def _read(location: Location, kind: type[StoredT]) -> StoredT | None:
+    if not location.is_file():
+        return None
+    try:
+        content = json.loads(location.read_bytes())
+        if content["format"] > FORMAT:
+            raise InputError(f"{location} was written by a newer cropsweep. Upgrade to open it.")
+        return kind.model_validate(content)
+    except (ValidationError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{location} is damaged. Delete it and run the job again.") from error
+
+
+def _write(location: Location, record: Stored) -> None:
+    location.write_bytes(record.model_dump_json(indent=1, by_alias=True).encode())
+
+
+def _read_table(location: Location) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(location.read_bytes())).read()
+
+
+def _write_table(location: Location, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table.replace_schema_metadata({"format": str(FORMAT)}), sink)
+    location.write_bytes(sink.getvalue().to_pybytes())

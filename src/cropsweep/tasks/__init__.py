@@ -1,0 +1,1 @@
+"""Per task: batch → loss, outputs → predictions, predictions → metrics."""
