@@ -45,6 +45,8 @@ class Data(Section):
     ordered: list[str] | bool = False
     # Metadata columns for whose values the report gives separate scores.
     strata: Texts = []
+    # Generated images: the report says so beside every figure.
+    synthetic: bool = False
 
     @field_validator("split")
     @classmethod
