@@ -1,0 +1,51 @@
+"""What a model costs to store and to run."""
+
+import statistics
+import time
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from cropsweep.records import ModelCost
+
+_TIMING_SECONDS = 0.2
+_FEWEST_TIMINGS, _MOST_TIMINGS = 3, 15
+
+
+def measure(model: nn.Module, image_size: tuple[int, int], device: torch.device | str) -> ModelCost:
+    """Measure a model that is on `device`, for one image. The model is left as it was."""
+    image = torch.zeros(1, 3, *image_size, device=device).contiguous(memory_format=torch.channels_last)
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            gmac = count_gmac(model, image)
+            latency = _median_seconds(model, image)
+    finally:
+        for module, training in modes:
+            module.training = training
+    return ModelCost(
+        params=sum(parameter.numel() for parameter in model.parameters()),
+        gmac=gmac,
+        size_mb=sum(tensor.nbytes for tensor in model.state_dict().values()) / 1e6,
+        latency_ms=latency * 1e3,
+    )
+
+
+def count_gmac(model: nn.Module, images: Tensor) -> float:
+    """Billions of multiply-accumulates in convolutions, linear layers and attention."""
+    # The counter cannot see inside the CPU's fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(images)
+    return counter.get_total_flops() / 2e9
+
+
+def _median_seconds(model: nn.Module, image: Tensor) -> float:
+    timings: list[float] = []
+    while len(timings) < _FEWEST_TIMINGS or (len(timings) < _MOST_TIMINGS and sum(timings) < _TIMING_SECONDS):
+        start = time.perf_counter()
+        model(image).cpu()  # The copy waits for the device to finish.
+        timings.append(time.perf_counter() - start)
+    return statistics.median(timings)

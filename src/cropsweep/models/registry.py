@@ -1,0 +1,174 @@
+"""From a job's `model` section to facts about the model, and to the model itself."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from cropsweep.errors import InputError, suggest
+from cropsweep.job import Model
+from cropsweep.models.table import TABLE, Architecture, Request
+from cropsweep.models.weights import weights_file
+
+if TYPE_CHECKING:
+    from cropsweep.models.classifier import Classifier
+
+# These shape the network, so pretrained weights fit only their defaults.
+_STRUCTURAL_OPTIONS = ("depth", "mlp_ratio")
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    pretrained: bool
+    weights: str | None  # the tag of the weights that training starts from
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    fixed_size: tuple[int, int] | None = None  # the native input of a model that is built for one size
+    train_defaults: dict[str, Any] = field(default_factory=dict)  # values for job.Train
+
+
+def catalogue() -> list[Architecture]:
+    """The models with a short name. Each has `name`, `description`, `options` and `weights`."""
+    return list(TABLE.values())
+
+
+def describe(model: Model) -> ModelFacts:
+    """Check the model's name and options, and say what it expects. Nothing is built or downloaded."""
+    architecture = _find(model.name)
+    _options(architecture, model)
+    weights = _weights(architecture, model)
+    inputs: dict[str, Any] = {}
+    if (architecture.source or "").startswith("timm/") and (config := _timm_config(architecture.network)):
+        inputs = {"mean": tuple(config.mean), "std": tuple(config.std)}
+        if config.fixed_input_size:
+            inputs["fixed_size"] = tuple(config.input_size[1:])
+    defaults = {"lr": architecture.lr} if architecture.lr else {}
+    return ModelFacts(weights is not None, weights, train_defaults=defaults, **inputs)
+
+
+def check_input(model: Model, image_size: tuple[int, int]) -> None:
+    """Raise InputError if the network cannot be built with its options, or cannot take this size."""
+    describe(model)
+    if fault := _fault(model.model_dump_json(), tuple(image_size)):
+        options = f" with {', '.join(f'{k}={v}' for k, v in model.options.items())}" if model.options else ""
+        raise InputError(
+            f"The model {model.name}{options} cannot take images of {image_size[0]}×{image_size[1]} "
+            f"({fault}). Change train.image_size{' or the options' if options else ''}."
+        )
+
+
+def fetch_weights(model: Model) -> None:
+    """Put the model's pretrained weights, if it uses any, in this machine's cache."""
+    _weights_file(model)
+
+
+def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weights: bool) -> Classifier:
+    """Build the model. Without `load_weights` it starts at random, ready for a saved state."""
+    architecture = _find(model.name)
+    request = Request(
+        network=architecture.network,
+        num_classes=num_classes,
+        image_size=(image_size[0], image_size[1]),
+        options=_options(architecture, model),
+        weights=_weights_file(model) if load_weights else None,
+    )
+    return import_module(f"cropsweep.models.{architecture.module}").build(request)
+
+
+def _weights_file(model: Model) -> Path | None:
+    tag = _weights(_find(model.name), model)
+    return weights_file(tag) if tag else None
+
+
+def _find(name: str) -> Architecture:
+    return TABLE.get(name) or _find_in_timm(name)
+
+
+def _find_in_timm(name: str) -> Architecture:
+    import timm
+
+    network, _, tag = name.partition(".")
+    if not timm.is_model(network):
+        raise InputError(
+            f"There is no model called '{name}'. {suggest(name.lower(), [*TABLE, *timm.list_models()])} "
+            "`cropsweep models` lists the short names, and any timm name works."
+        )
+    if tag and name not in (tagged := timm.list_models(f"{network}.*", include_tags=True)):
+        remedy = suggest(name, tagged) if tagged else f"Use plain '{network}'."
+        raise InputError(f"The model {network} has no weights tagged '{tag}'. {remedy}")
+    config = _timm_config(name)
+    source = (
+        f"timm/{network}.{config.tag}" if config and config.hf_hub_id and config.tag else f"timm/{network}"
+    )
+    if known := next((entry for entry in TABLE.values() if _is_plain(entry, network)), None):
+        return Architecture(name, known.description, known.module, source, known.schema, known.lr)
+    # Transformers, and the convolutional networks modelled on them, forget their weights at higher rates.
+    delicate = (config and config.fixed_input_size) or re.search("vit|former|convnext|vgg", network)
+    lr = None if re.fullmatch(r"resnet\d+", network) else 1e-4 if delicate else 5e-4
+    return Architecture(name, name, "timm_networks", source, lr=lr)
+
+
+def _is_plain(entry: Architecture, network: str) -> bool:
+    return entry.module == "timm_networks" and entry.network.partition(".")[0] == network
+
+
+def _timm_config(network: str) -> Any:
+    import timm
+
+    return timm.models.get_pretrained_cfg(network)
+
+
+def _options(architecture: Architecture, model: Model) -> dict[str, Any]:
+    for option in model.options:
+        if option not in architecture.options:
+            remedy = suggest(option, [*architecture.options, "name", "pretrained"])
+            raise InputError(f"model.{option} is not an option of {model.name}. {remedy}")
+    try:
+        return architecture.schema(**model.options).model_dump()
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        raise InputError(
+            f"model.{first['loc'][0]} of {model.name} cannot be {first['input']!r}: "
+            f"{reason[0].lower()}{reason[1:]}."
+        ) from error
+
+
+def _weights(architecture: Architecture, model: Model) -> str | None:
+    if model.pretrained is False:
+        return None
+    if model.pretrained and not architecture.weights:
+        raise InputError(f"The model {model.name} has no pretrained weights. Set model.pretrained=false.")
+    options = _options(architecture, model)
+    for option in _STRUCTURAL_OPTIONS:
+        if options.get(option) != architecture.options.get(option):
+            raise InputError(
+                f"The pretrained weights of {model.name} do not fit model.{option}={options[option]}. "
+                "Remove that option, or set model.pretrained=false."
+            )
+    return architecture.weights
+
+
+@lru_cache(maxsize=256)
+def _fault(model_json: str, image_size: tuple[int, int]) -> str | None:
+    """Why one image fails to pass through the network, if it does."""
+    import torch
+
+    model = Model.model_validate_json(model_json)
+    # The meta device computes shapes only. A few networks read a tensor's values, which it cannot do.
+    for device in ("meta", "cpu"):
+        try:
+            with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
+                build(model, 2, image_size, load_weights=False).eval()(torch.zeros(1, 3, *image_size))
+            return None
+        except (RuntimeError, AssertionError, TypeError, ValueError, ZeroDivisionError) as error:
+            fault = str(error).strip().partition("\n")[0].rstrip(".") or "the shapes do not fit"
+            if "meta" not in fault.lower():
+                break
+    return fault
