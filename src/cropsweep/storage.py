@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -108,13 +109,22 @@ class Location:
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step."""
+        with self.writing() as scratch:
+            scratch.write_bytes(content)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a local path to fill, for content too large to hold twice. It then replaces the file."""
         with self._open() as (filesystem, key):
-            if self.is_remote:
-                with filesystem.open_output_stream(key, compression=None) as stream:
-                    stream.write(content)
-            else:
+            if not self.is_remote:
                 with whole_file(self.path) as scratch:
-                    scratch.write_bytes(content)
+                    yield scratch
+                return
+            with tempfile.TemporaryDirectory() as folder:
+                scratch = Path(folder) / self.name
+                yield scratch
+                with scratch.open("rb") as source, filesystem.open_output_stream(key, None) as stream:
+                    shutil.copyfileobj(source, stream, length=8 << 20)
 
     def append_bytes(self, content: bytes) -> None:
         """Add to a log. On disk the file grows in place, so a reader that holds it open sees the rest."""
