@@ -1,0 +1,41 @@
+"""A reader per label format. Each returns None for a source that is not in its format."""
+
+from collections.abc import Callable
+
+from cropsweep.datasets.readers import class_folders, label_table
+from cropsweep.datasets.readers.files import SourceFiles
+from cropsweep.datasets.readers.label_table import cell_reader
+from cropsweep.datasets.readers.names import find_column, natural_order, part_named
+from cropsweep.datasets.readers.rows import Rows, read_rows
+from cropsweep.datasets.samples import SampleTable
+from cropsweep.datasets.sources import local_source
+from cropsweep.errors import InputError
+from cropsweep.job import Data
+
+__all__ = ["Rows", "cell_reader", "find_column", "natural_order", "part_named", "read_rows", "read_source"]
+
+Reader = Callable[[SourceFiles, Data], SampleTable | None]
+
+# Tried in order: the formats with the most distinctive files come first.
+READERS: dict[str, Reader] = {
+    "a label table (CSV, TSV or xlsx)": label_table.read,
+    "a folder per class": class_folders.read,
+}
+
+
+def read_source(data: Data) -> SampleTable:
+    """Read `data.source` in whichever format its files show. No image's pixels are decoded."""
+    files = SourceFiles(local_source(data.source))
+    if not files.given and not files.images:
+        raise InputError(f"{data.source} holds no images. Give the folder that holds images and labels.")
+    if data.image or data.label:
+        if table := label_table.read(files, data):
+            return table
+        raise InputError(
+            f"data.image and data.label name a table's columns, but {data.source} has no label table. "
+            "Remove them, or give the table as the source."
+        )
+    for read in READERS.values():
+        if table := read(files, data):
+            return table
+    raise InputError(f"No labels were recognised in {data.source}. Give one of: {'; '.join(READERS)}.")

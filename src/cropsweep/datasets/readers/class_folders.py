@@ -1,0 +1,77 @@
+"""A folder per class, on its own or inside train, val and test folders."""
+
+from cropsweep.datasets.readers.collect import Collector
+from cropsweep.datasets.readers.files import SourceFiles
+from cropsweep.datasets.readers.names import part_named, plain, tidy
+from cropsweep.datasets.readers.rows import TABLE_SUFFIXES
+from cropsweep.datasets.samples import Part, Sample, SampleTable
+from cropsweep.job import Data
+
+_Folders = dict[str, list[str]]  # image → the folders above it, outermost first
+
+
+def read(files: SourceFiles, data: Data) -> SampleTable | None:
+    if files.given:
+        return None
+    folders = _without_wrappers({image: image.split("/")[:-1] for image in files.images})
+    if not any(folders.values()):
+        return None
+    found = Collector(files, "class folders")
+    parts = _part_folders(folders)
+    held_classes = {steps[1] for steps in folders.values() if len(steps) > 1 and steps[0] in parts}
+    # Some datasets nest the other way round: rust/train, rust/test.
+    split_inside = all(len(steps) > 1 and part_named(steps[1]) for steps in folders.values() if steps)
+    unlabelled = _unlabelled_tests(folders, parts)
+    for folder in unlabelled:
+        found.lose(folder, "no label", "The folder has no class folders, so its images cannot be scored.")
+
+    for image, steps in folders.items():
+        part: Part | None = None
+        if steps and steps[0] in unlabelled:
+            continue
+        if steps and steps[0] in parts:
+            part = parts[steps[0]]
+            # Unpacking train.zip into a folder of its name gives train/train.
+            doubled = len(steps) > 2 and plain(steps[1]) in (plain(steps[0]), "images")
+            steps = steps[2 if doubled else 1 :]
+        elif steps and parts:
+            if "train" in parts.values() or steps[0] not in held_classes:
+                found.lose(image, "outside the split", f"Move it into one of: {', '.join(parts)}.")
+                continue
+            part = "train"
+        elif steps and split_inside:
+            part = part_named(steps[1])
+        if steps:
+            found.add(Sample(image, files.root / image, tidy(steps[0]), part))
+        else:
+            found.lose(image, "no label", "It is not in a class folder.")
+    for table in files.ending(*TABLE_SUFFIXES):
+        if "/" not in table:
+            found.note(table, "table not used", "Folders gave the labels. To use the table, set data.label.")
+    return found.table()
+
+
+def _without_wrappers(folders: _Folders) -> _Folders:
+    """Drop a folder that holds everything, unless it is a part or the only class."""
+    while len(outermost := {steps[0] for steps in folders.values() if steps}) == 1:
+        depths = [len(steps) for steps in folders.values()]
+        if part_named(outermost.pop()) or 2 * sum(depth > 1 for depth in depths) <= len(depths):
+            break
+        folders = {image: steps[1:] for image, steps in folders.items()}
+    return folders
+
+
+def _part_folders(folders: _Folders) -> dict[str, Part]:
+    """Empty unless the source is split. Beside `control`, a folder of images called `test` is a class."""
+    outermost = sorted({steps[0] for steps in folders.values() if steps})
+    parts = {folder: part for folder in outermost if (part := part_named(folder))}
+    has_classes = any(len(steps) > 1 and steps[0] in parts for steps in folders.values())
+    return parts if has_classes or len(parts) == len(outermost) else {}
+
+
+def _unlabelled_tests(folders: _Folders, parts: dict[str, Part]) -> list[str]:
+    """Competitions publish a test folder without its answers."""
+    labelled = {
+        steps[0] for steps in folders.values() if len(steps) > 1 and plain(steps[-1]) != plain(steps[0])
+    }
+    return [folder for folder, part in parts.items() if part == "test" and folder not in labelled]

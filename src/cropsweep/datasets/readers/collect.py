@@ -1,0 +1,88 @@
+"""What every reader shares: gathering samples and problems into one sample table."""
+
+from collections import Counter, defaultdict
+
+from cropsweep.datasets.readers.files import SourceFiles
+from cropsweep.datasets.readers.names import natural_order, plain
+from cropsweep.datasets.samples import Sample, SampleTable
+from cropsweep.errors import InputError
+from cropsweep.records import Problem
+
+_HELD_OUT_RANK = {None: 0, "train": 1, "val": 2, "test": 3}
+
+
+class Collector:
+    def __init__(self, files: SourceFiles, source_format: str) -> None:
+        self.files = files
+        self.format = source_format
+        self.samples: dict[str, Sample] = {}
+        self.problems: list[Problem] = []
+
+    def note(self, name: str, problem: str, detail: str, left_out: bool = False) -> None:
+        name = name.encode(errors="backslashreplace").decode()
+        self.problems.append(Problem(image=name, problem=problem, detail=detail, left_out=left_out))
+
+    def lose(self, name: str, problem: str, detail: str) -> None:
+        self.note(name, problem, detail, left_out=True)
+
+    def locate(self, written: str, label_file: str, where: str, near: str = "") -> str | None:
+        """The one image that a label means, or None with the problem recorded."""
+        matches = self.files.find_images(written, label_file, near)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            self.lose(written, "ambiguous image", f"{where} could mean {matches[0]} or {matches[1]}.")
+        else:
+            self.lose(written or where, "missing image", f"{where} names an image that is not there.")
+        return None
+
+    def add(self, sample: Sample, where: str = "The source") -> None:
+        """An image that is listed twice counts once, on the held-out side."""
+        if sample.image != sample.image.encode(errors="replace").decode():
+            self.lose(sample.image, "unusable name", "The name is not UTF-8. Rename the file or its folder.")
+            return
+        earlier = self.samples.setdefault(sample.image, sample)
+        if earlier is sample:
+            return
+        kept = self.samples[sample.image] = max(earlier, sample, key=lambda one: _HELD_OUT_RANK[one.part])
+        side = f", in {kept.part}" if kept.part else ""
+        self.note(sample.image, "listed twice", f"{where}: the image counts once{side}.")
+
+    def table(self) -> SampleTable:
+        samples = [self.samples[image] for image in sorted(self.samples)]
+        if not samples:
+            raise InputError(self._explain_nothing_read())
+        shapes = [shape for sample in samples for shape in sample.shapes]
+        labels = {sample.label for sample in samples if sample.label is not None}
+        classes = natural_order(labels | {shape.label for shape in shapes})
+        if not classes:
+            raise InputError(
+                f"The {self.format} files in {self.files.root} mark no objects. Export them again."
+            )
+        self._note_similar(classes)
+        outlined = sum(bool(shape.polygons or shape.rle) for shape in shapes)
+        if labels:
+            return SampleTable(self.format, "classify", classes, samples, self.problems)
+        # A few outlines among boxes, as Roboflow's smart polygon leaves, do not make a set of masks.
+        if 2 * outlined > len(shapes):
+            return SampleTable(self.format, "segment", classes, samples, self.problems)
+        return SampleTable(self.format, "detect", classes, samples, self.problems)
+
+    def _note_similar(self, classes: list[str]) -> None:
+        spellings = defaultdict(list)
+        for name in classes:
+            if any(map(str.isalpha, name)):
+                spellings[plain(name)].append(name)
+        for first, *others in spellings.values():
+            for other in others:
+                detail = f"'{first}' and '{other}' count as two classes. If they are one, spell them alike."
+                self.note(other, "similar class names", detail)
+
+    def _explain_nothing_read(self) -> str:
+        opening = f"No labelled image was found in {self.files.root} (read as {self.format})."
+        if not self.problems:
+            return f"{opening} Check data.source."
+        commonest, count = Counter(problem.problem for problem in self.problems).most_common(1)[0]
+        example = next(problem for problem in self.problems if problem.problem == commonest)
+        remedy = " Keep the images in or below that folder." if commonest == "missing image" else ""
+        return f"{opening} {count} × {commonest}, such as '{example.image}': {example.detail}{remedy}"

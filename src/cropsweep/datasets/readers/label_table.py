@@ -1,0 +1,179 @@
+"""Label tables: a row per image, in CSV, TSV or xlsx."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from cropsweep.datasets.images import is_image_name
+from cropsweep.datasets.readers.collect import Collector
+from cropsweep.datasets.readers.files import SourceFiles, stem_of
+from cropsweep.datasets.readers.names import find_column, part_in_path, part_in_stem, part_named, plain
+from cropsweep.datasets.readers.rows import TABLE_SUFFIXES, Rows, read_rows
+from cropsweep.datasets.samples import Part, Sample, SampleTable
+from cropsweep.errors import InputError
+from cropsweep.job import Data
+
+_IMAGE_COLUMNS = (
+    *("image", "imagepath", "imagefile", "imagename", "imagefilename", "imageid", "img", "imgpath"),
+    *("filename", "filepath", "file", "path", "photo"),
+)
+_LABEL_COLUMNS = ("label", "labels", "class", "classname", "category")
+_PART_COLUMNS = ("split", "set", "subset")
+_PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::0(\d{1,2})d?)?\}")
+
+
+def read(files: SourceFiles, data: Data) -> SampleTable | None:
+    tables = _choose_tables(files, data)
+    if not tables:
+        return None
+    found = Collector(files, "label table")
+    for table in tables:
+        rows = _read(files, table, data)
+        part = _part_of(table) if len(tables) > 1 else None
+        if part == "test" and not _has_labels(rows, data):
+            found.note(table, "table not used", "It has no labels, so its images cannot be scored.")
+            continue
+        try:
+            _add_rows(found, table, rows, data, part)
+        except InputError as error:
+            raise InputError(f"{files.root / table}: {error}") from error
+    return found.table()
+
+
+def cell_reader(setting: str, columns: list[str]) -> Callable[[dict[str, str]], str]:
+    """Turn a column's name, or a template such as `leaf/{id}.jpg` or `{id:04}`, into a function of a row."""
+    if setting in columns or not _PLACEHOLDER.search(setting):
+        column = find_column(setting, columns)
+        return lambda row: row[column]
+    named = {name: find_column(name, columns) for name, _ in _PLACEHOLDER.findall(setting)}
+    return lambda row: _PLACEHOLDER.sub(
+        lambda match: _without_decimals(row[named[match[1]]]).zfill(int(match[2] or 0)), setting
+    )
+
+
+def _without_decimals(cell: str) -> str:
+    """pandas writes whole numbers as 3.0 once their column has a gap."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", cell)
+
+
+def _read(files: SourceFiles, table: str, data: Data) -> Rows:
+    image = [name for name, _ in _PLACEHOLDER.findall(data.image or "")] or [data.image or ""]
+    expected = [*(image if data.image else _IMAGE_COLUMNS), *([data.label] if data.label else _LABEL_COLUMNS)]
+    return read_rows(files.root / table, expected)
+
+
+def _part_of(table: str) -> Part | None:
+    return part_in_stem(stem_of(table)) or part_in_path(table)
+
+
+def _has_labels(rows: Rows, data: Data) -> bool:
+    keys = [plain(data.label)] if data.label else _LABEL_COLUMNS
+    columns = [column for column in rows.columns if plain(column) in keys]
+    return any(row[column] for column in columns for row in rows.by_line.values())
+
+
+def _choose_tables(files: SourceFiles, data: Data) -> list[str]:
+    if files.given:
+        return files.ending(*TABLE_SUFFIXES, ".txt", ".tab", ".xls", ".ods", ".numbers")
+    tables = [name for name in files.ending(*TABLE_SUFFIXES) if name.count("/") <= 1]
+    has_class_folders = (
+        len(
+            {
+                posixpath.dirname(image)
+                for image in files.images
+                if not part_named(posixpath.basename(posixpath.dirname(image)))
+            }
+            - {""}
+        )
+        > 1
+    )
+    if has_class_folders and not (data.image or data.label):
+        # Beside class folders a table may be anything, so it must plainly hold labels to be preferred.
+        tables = [table for table in tables if _plainly_labels_images(files, table, data)]
+    by_part = [table for table in tables if _part_of(table)]
+    if len(by_part) == len({_part_of(table) for table in by_part}) and "train" in map(_part_of, by_part):
+        return by_part
+    if len(tables) > 1:
+        labelled = [table for table in tables if _has_labels(_read(files, table, data), data)]
+        if len(labelled) != 1:
+            raise InputError(
+                f"{data.source} holds several tables ({', '.join(tables[:8])}). "
+                "Give the one with the labels as the source."
+            )
+        return labelled
+    return tables
+
+
+def _plainly_labels_images(files: SourceFiles, table: str, data: Data) -> bool:
+    try:
+        rows = _read(files, table, data)
+    except InputError:
+        return False
+    return _has_labels(rows, data) and bool(_image_columns(rows))
+
+
+def _image_columns(rows: Rows) -> list[str]:
+    """The columns that hold file names; failing that, those that are called so."""
+    first = list(rows.by_line.values())[:50]
+    holding = [
+        name for name in rows.columns if 2 * sum(is_image_name(row[name]) for row in first) > len(first)
+    ]
+    called = [name for name in holding or rows.columns if plain(name) in _IMAGE_COLUMNS]
+    return called or holding
+
+
+def _only(candidates: list[str], key: str, rows: Rows, example: str = "") -> str:
+    if len(candidates) != 1:
+        raise InputError(
+            f"Set data.{key} to the column that holds each {key}{example}. "
+            f"The columns are: {', '.join(rows.columns)}."
+        )
+    return candidates[0]
+
+
+def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part | None) -> None:
+    if not rows.by_line:
+        raise InputError("There is a header but no rows. Add a row per image.")
+    if {"xmin", "ymin", "xmax", "ymax"} <= set(map(plain, rows.columns)) and not data.label:
+        raise InputError("This is a table of boxes. Export them as COCO, Pascal VOC or YOLO.")
+    image = data.image or _only(_image_columns(rows), "image", rows, ", or a template like 'leaf/{id}.jpg'")
+    image_of = cell_reader(image, rows.columns)
+    called_label = [name for name in rows.columns if plain(name) in _LABEL_COLUMNS]
+    label_column = find_column(data.label or _only(called_label, "label", rows), rows.columns)
+    used = {label_column} if _PLACEHOLDER.search(image) else {label_column, find_column(image, rows.columns)}
+    part_column = _part_column(rows)
+
+    by_image: dict[str, dict[int, Sample]] = defaultdict(dict)
+    for line, row in rows.by_line.items():
+        where = f"{table}, line {line}"
+        label = _without_decimals(row[label_column])
+        row_part = part_named(row[part_column]) if part_column else part
+        written = image_of(row)
+        name = found.locate(written, table, where, near=f"{row_part or ''}/{label}/")
+        if name and not label:
+            found.lose(name, "no label", f"{where}: '{label_column}' is empty.")
+        elif name:
+            metadata = {column: cell for column, cell in row.items() if column not in used}
+            path = Path(posixpath.normpath(found.files.root / name))
+            by_image[name][line] = Sample(name, path, label, row_part, metadata)
+    for name, repeats in by_image.items():
+        first, *others = repeats.values()
+        where = f"{table}, lines {', '.join(map(str, list(repeats)[:8]))}"
+        if any(other.label != first.label for other in others):
+            found.lose(name, "conflicting labels", f"{where} give it different labels.")
+            continue
+        for sample in repeats.values():
+            found.add(sample, where)
+
+
+def _part_column(rows: Rows) -> str | None:
+    for column in rows.columns:
+        if plain(column) in _PART_COLUMNS:
+            values = {row[column] for row in rows.by_line.values()}
+            if all(map(part_named, values)):
+                return column
+    return None
