@@ -1,0 +1,1 @@
+"""Arithmetic on what plant sensors measure, and readers for their frames."""
