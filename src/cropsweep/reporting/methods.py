@@ -1,0 +1,172 @@
+"""A methods section, written from the resolved job and the settings that the trials really had."""
+
+from __future__ import annotations
+
+from cropsweep.job import Augment, Stage
+from cropsweep.records import AuditSummary, TrialSettings
+from cropsweep.reporting.comparison import Evidence
+from cropsweep.reporting.statistics import RESAMPLES
+from cropsweep.reporting.study import Study
+from cropsweep.reporting.wording import count, listing, setting
+
+OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
+AUGMENTATIONS = {
+    "flip": "horizontal flips (probability {:g})",
+    "vertical_flip": "vertical flips (probability {:g})",
+    "rotate": "rotation (up to {:g}°)",
+    "shift": "shifts (up to {:.0%})",
+    "zoom": "zoom (up to {:.0%})",
+    "crop": "cropping (up to {:.0%})",
+    "brightness": "brightness changes (up to {:.0%})",
+    "contrast": "contrast changes (up to {:.0%})",
+    "saturation": "saturation changes (up to {:.0%})",
+}
+
+
+def methods_paragraphs(study: Study, audit: AuditSummary | None, evidence: Evidence) -> list[str]:
+    base = study.entries[0].settings
+    paragraphs = [
+        _data(study, audit),
+        (_training(study, base) if base else []) + _variants(study) + _search(study),
+        _evaluation(study, evidence),
+    ]
+    return [" ".join(sentences) for sentences in paragraphs if sentences]
+
+
+def _data(study: Study, audit: AuditSummary | None) -> list[str]:
+    if audit is None:
+        return []
+    job = study.manifest.job
+    sizes = {part: sum(counts.values()) for part, counts in audit.counts.items()}
+    images = count(audit.images, "synthetic image" if job.data.synthetic else "image")
+    first = f" in the first of {job.repeat.folds} folds" if job.repeat.folds > 1 else ""
+    sentences = [
+        f"The dataset held {images} of {count(len(audit.classes), 'class', 'classes')}, "
+        f"in {count(audit.groups, 'group')}.",
+        f"Images were split {audit.split_method}, giving {sizes.get('train', 0):,} for training, "
+        f"{sizes.get('val', 0):,} for validation and {sizes.get('test', 0):,} for testing{first}.",
+    ]
+    if excluded := sizes.get("excluded"):
+        sentences.append(
+            f"Another {count(excluded, 'image was', 'images were')} excluded to prevent leakage."
+        )
+    if leaky := [entry.name for entry in study.entries if entry.leaky]:
+        sentences.append(
+            f"For {listing(leaky)}, copies of held-out images were kept in the training data, "
+            "to reproduce a leaky split."
+        )
+    return sentences
+
+
+def _training(study: Study, settings: TrialSettings) -> list[str]:
+    train, model = settings.train, settings.model
+    options = f" ({_settings(model.options)})" if model.options else ""
+    start = f"pretrained weights ({settings.weights})" if settings.weights else "random weights"
+    height, width = settings.preprocessing.image_size
+    details = [f"batch size {train.batch_size}", f"a {train.schedule} learning rate schedule"]
+    if train.optimizer == "sgd":
+        details.append(f"momentum {train.momentum:g}")
+    if train.weight_decay:
+        details.append(f"weight decay {setting(train.weight_decay)}")
+    if train.label_smoothing:
+        details.append(f"label smoothing {train.label_smoothing:g}")
+    if train.class_weights == "balanced":
+        details.append("classes weighted by their inverse frequency")
+    stages = ", then for ".join(_stage(stage, train.unfreeze_from) for stage in train.stages or [])
+    sentences = [
+        f"The {'base ' * (len(study.entries) > 1)}model, {model.name}{options}, started from {start} and took "
+        f"images of {height} × {width} pixels (height × width).",
+        f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listing(details)}.",
+        _augmentation(train.augment),
+    ]
+    if train.patience:
+        sentences.append(
+            f"Training stopped early after {count(train.patience, 'epoch')} without improvement."
+        )
+    sentences.append(f"The weights of the epoch with the best validation {study.measure.name} were kept.")
+    return sentences
+
+
+def _stage(stage: Stage, unfreeze_from: str) -> str:
+    text = f"{count(stage.epochs, 'epoch')} at a learning rate of {setting(stage.lr)}"
+    if stage.unfreeze == "all":
+        return text
+    if stage.unfreeze == 0:
+        return f"{text} with the backbone frozen"
+    return f"{text} with {count(stage.unfreeze, 'backbone layer')} unfrozen from the {unfreeze_from} end"
+
+
+def _augmentation(augment: Augment) -> str:
+    used = [AUGMENTATIONS.get(name, name + " ({:g})").format(value) for name, value in augment if value]
+    return (
+        f"Training images alone were augmented, by {listing(used)}." if used else "No augmentation was used."
+    )
+
+
+def _variants(study: Study) -> list[str]:
+    sentences = []
+    variants = study.manifest.variants
+    if compared := [f"{v.name} ({_settings(v.overrides)})" for v in variants if v.kind == "compare"]:
+        sentences.append(f"It was compared, on the same test images, with {listing(compared)}.")
+    if ablated := [f"{key} {setting(values)}" for key, values in study.manifest.job.ablate.items()]:
+        sentences.append(f"Ablations varied one setting of the base at a time: {listing(ablated)}.")
+    return sentences
+
+
+def _search(study: Study) -> list[str]:
+    job = study.manifest.job
+    ledgers = [ledger for planned in study.manifest.searches if (ledger := study.run.ledger(planned.ledger))]
+    if not (job.search and ledgers):
+        return []
+    sizes = sorted({len(ledger.suggestions) for ledger in ledgers})
+    trials = count(sizes[0], "trial") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} trials"
+    space = listing([f"{key} {_range(values)}" for key, values in ledgers[0].space.items()])
+    pruning = " and early stopping by asynchronous successive halving" if job.search.prune else ""
+    return [
+        f"Settings were searched on validation data with Optuna{pruning}, in {trials} per model"
+        f"{' and fold' * (job.repeat.folds > 1)}, over {space}.",
+        "The winning settings were then trained anew"
+        + (", and the ablations inherited those of the base." if job.ablate else "."),
+    ]
+
+
+def _evaluation(study: Study, evidence: Evidence) -> list[str]:
+    manifest, measure = study.manifest, study.measure
+    repeat = manifest.job.repeat
+    seeds = repeat.seed_values
+    sentences = [f"Each model was trained with {count(len(seeds), 'seed')}, and test data decided nothing."]
+    if repeat.folds > 1:
+        sentences.append(
+            f"Each seed's predictions were pooled over {repeat.folds} folds, so every group was tested once."
+        )
+    if len(study.distinct(study.scored)) > 1 and study.entries[0].seeds and evidence.groups > 1:
+        sentences.append(
+            f"The variance of a difference in {measure.name} from the base was estimated from {RESAMPLES:,} "
+            f"paired bootstrap resamples of the {evidence.groups:,} test groups"
+            + (
+                ", plus each variant's between-seed variance divided by its number of seeds."
+                if len(seeds) > 1
+                else "; with one seed, it holds for these trained weights only."
+            )
+        )
+        sentences.append(
+            "Intervals and two-sided tests used the t distribution with Welch–Satterthwaite degrees of "
+            "freedom, and p-values were corrected by Holm's method."
+        )
+    results = [result for entry in study.entries for result in entry.done]
+    if devices := sorted({f"{result.device} in {result.precision}" for result in results if result.device}):
+        sentences.append(f"Training ran on {listing(devices)}.")
+    if manifest.versions:
+        sentences.append(f"The software was {listing([f'{k} {v}' for k, v in manifest.versions.items()])}.")
+    return sentences
+
+
+def _settings(values: dict[str, object]) -> str:
+    return ", ".join(f"{key} = {setting(value)}" for key, value in values.items()) or "the same settings"
+
+
+def _range(values: object) -> str:
+    if not isinstance(values, dict):
+        return f"in {setting(values)}"
+    kind, (low, high) = next((kind, bounds) for kind, bounds in values.items() if bounds)
+    return f"from {setting(low)} to {setting(high)}" + " (log scale)" * (kind == "log")

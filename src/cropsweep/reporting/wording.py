@@ -1,0 +1,97 @@
+"""How numbers, metrics and names are written in a report."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str  # as it reads inside a sentence
+    percent: bool = True
+
+    @property
+    def heading(self) -> str:
+        return self.name[0].upper() + self.name[1:] + self.unit
+
+    @property
+    def unit(self) -> str:
+        return " (%)" if self.percent else ""
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    def number(self, value: float, sign: str = "") -> str:
+        if not math.isfinite(value):
+            return MISSING
+        return f"{value * self.scale:{sign}z.{1 if self.percent else 3}f}"
+
+    def spread(self, values: Sequence[float] | np.ndarray) -> str:
+        """Mean ± sample SD; the value alone if there is one."""
+        if len(values) == 0 or not np.isfinite(values).all():
+            return MISSING
+        mean = self.number(float(np.mean(values)))
+        return mean if len(values) == 1 else f"{mean} ± {self.number(float(np.std(values, ddof=1)))}"
+
+
+MEASURES = {
+    "accuracy": Measure("accuracy"),
+    "macro_f1": Measure("macro F1"),
+    "macro_precision": Measure("macro precision"),
+    "macro_recall": Measure("macro recall"),
+    "mcc": Measure("MCC", percent=False),
+    "weighted_kappa": Measure("weighted kappa", percent=False),
+    "mae": Measure("MAE", percent=False),
+}
+
+
+def p_value(p: float) -> str:
+    if p < 0.001:
+        return "<0.001"
+    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def amount(value: float) -> str:
+    """About three significant digits, never with an exponent."""
+    if not math.isfinite(value):
+        return MISSING
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(items: Sequence[str], most: int | None = None) -> str:
+    if most is not None and len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def setting(value: object) -> str:
+    """A setting's value, much as it is written in a job file."""
+    match value:
+        case None:
+            return "none"
+        case bool():
+            return str(value).lower()
+        case float():
+            return f"{value:.4g}"
+        case dict():
+            return "{" + ", ".join(f"{key}: {setting(item)}" for key, item in value.items()) + "}"
+        case list() | tuple():
+            return "[" + ", ".join(map(setting, value)) + "]"
+    return str(value)
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters that XML and LaTeX refuse."""
+    return re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", text)
