@@ -90,6 +90,11 @@ class Location:
     def parent(self) -> Location:
         return Location(self.uri.rsplit("/", 1)[0] if self.is_remote else str(self.path.parent))
 
+    def is_inside(self, folder: Location) -> bool:
+        if self.is_remote or folder.is_remote:
+            return f"{self}/".startswith(f"{folder}/")
+        return self.path.resolve().is_relative_to(folder.path.resolve())
+
     def is_file(self) -> bool:
         with self._open() as (filesystem, key):
             return bool(filesystem.get_file_info(key).is_file)

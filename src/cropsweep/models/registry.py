@@ -52,6 +52,11 @@ def describe(model: Model) -> ModelFacts:
     return ModelFacts(weights is not None, weights, train_defaults=defaults, **inputs)
 
 
+def options(model: Model) -> dict[str, Any]:
+    """All of the model's options, with defaults filled in."""
+    return _options(_find(model.name), model)
+
+
 def check_input(model: Model, image_size: tuple[int, int]) -> None:
     """Raise InputError if the network cannot be built with its options, or cannot take this size."""
     describe(model)
