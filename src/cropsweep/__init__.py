@@ -1,1 +1,21 @@
 """From labelled images to trained models, comparisons and a report."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cropsweep.errors import InputError
+
+if TYPE_CHECKING:
+    from cropsweep.api import audit, board, load, plan, report, run, status
+    from cropsweep.fluorescence_table import fluorescence
+
+__all__ = ["InputError", "audit", "board", "fluorescence", "load", "plan", "report", "run", "status"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `cropsweep --help` loads none of the heavy libraries.
+    if name not in __all__:
+        raise AttributeError(f"module 'cropsweep' has no attribute '{name}'")
+    return getattr(
+        import_module("cropsweep.fluorescence_table" if name == "fluorescence" else "cropsweep.api"), name
+    )

@@ -1,0 +1,3 @@
+from cropsweep.cli import main
+
+main()

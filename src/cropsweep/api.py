@@ -1,0 +1,199 @@
+"""The Python verbs. Each composes the parts below it, and imports them only when it is called."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cropsweep.claims import check_out, claimed
+from cropsweep.errors import InputError
+from cropsweep.job_file import JobOverrides, JobSource, LoadedJob, load_job
+from cropsweep.records import AuditSummary, TrialSettings
+from cropsweep.runs import Run
+from cropsweep.storage import Location
+from cropsweep.studies.announce import announce_data, describe_settings
+from cropsweep.studies.watcher import Watcher
+
+if TYPE_CHECKING:
+    from cropsweep.cluster.capacity import Allotment
+    from cropsweep.datasets.audit import Audit
+    from cropsweep.inference.predictor import Predictor
+    from cropsweep.reporting.status import Status
+    from cropsweep.studies.plan import Planner
+
+Out = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Results:
+    out: str
+    report: str
+    rows: list[dict[str, Any]]  # as in results.csv
+    failures: dict[str, str]  # the cause of each failed trial, by its name
+
+
+@dataclass(frozen=True)
+class PlanEntry:
+    variant: str
+    seed: int
+    fold: int
+    settings: TrialSettings | None  # None while it depends on a search
+    done: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    trials: list[PlanEntry]
+    search_trials: int  # still to run
+
+
+def run(
+    job: JobSource, overrides: JobOverrides = (), *, out: Out | None = None, quiet: bool = False
+) -> Results:
+    """Train the job's trials that have no result in `out` yet, then write the report.
+
+    `job` is a job file, a dataset or a dict. `out` defaults to runs/<its name>. Bad input raises
+    InputError. A failed trial does not raise: see `Results.failures`.
+
+    >>> cropsweep.run("leaves/", {"train.epochs": 5, "repeat.seeds": 3}).rows
+    """
+    loaded = load_job(job, overrides)
+    folder = _writable(out or f"runs/{loaded.name}", loaded)
+
+    from cropsweep.cluster.capacity import Capacity, allot
+    from cropsweep.cluster.execute import execute
+    from cropsweep.reporting.results import result_rows
+    from cropsweep.studies.study import Study
+
+    capacity = Capacity.of_this_machine()
+    allotment = allot(loaded.job.resources, capacity)
+    with _watching(quiet) as watcher:
+        planner = _planner(loaded, allotment, watcher, pack=True)
+        with claimed(folder):
+            study = Study(planner, folder, watcher)
+            watcher.say(f"Base: {describe_settings(study.base)}.")
+            study.check_ready()
+            _write_audit(planner.audit, folder)
+            study.start()
+            watcher.say(
+                f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {allotment}."
+            )
+            execute(study, loaded.job.resources, allotment, capacity)
+            page = _write_report(folder)
+    return Results(str(folder.location), page, result_rows(folder), study.failures)
+
+
+def plan(
+    job: JobSource, overrides: JobOverrides = (), *, out: Out | None = None, quiet: bool = False
+) -> Plan:
+    """The trials that `run` would carry out, and which are done. Nothing is written to `out`."""
+    loaded = load_job(job, overrides)
+    folder = _writable(out or f"runs/{loaded.name}", loaded)
+
+    from cropsweep.cluster.capacity import Capacity, allot
+    from cropsweep.studies.study import Study
+
+    with _watching(quiet) as watcher:
+        planner = _planner(
+            loaded, allot(loaded.job.resources, Capacity.of_this_machine()), watcher, pack=False
+        )
+        study = Study(planner, folder, watcher)
+        watcher.say(f"Base: {describe_settings(study.base)}.")
+    known = [
+        PlanEntry(t.variant, t.seed, t.fold, study.settings[t.trial], t.trial in study.finished)
+        for t in study.planned
+    ]
+    seeds = loaded.job.repeat.seed_values
+    later = [PlanEntry(b.variant.name, seed, b.fold, None, False) for b in study.waiting for seed in seeds]
+    return Plan(known + later, study.search_trials_left)
+
+
+def audit(
+    job: JobSource, overrides: JobOverrides = (), *, out: Out | None = None, quiet: bool = False
+) -> AuditSummary:
+    """Check and split a dataset. Writes split.csv, problems.csv and audit.html to `out`."""
+    loaded = load_job(job, overrides)
+    folder = _writable(out or f"runs/{loaded.name}-audit", loaded)
+    if folder.has_manifest():
+        raise InputError(f"{folder.location} holds a run, with an audit of its own. Choose another --out.")
+
+    from cropsweep.datasets import audit as auditing
+    from cropsweep.datasets.readers import read_source
+    from cropsweep.datasets.scan import scan
+
+    with _watching(quiet) as watcher:
+        data = loaded.job.data
+        found = auditing.audit(scan(read_source(data)), data, loaded.job.repeat.folds, None, watcher.progress)
+        announce_data(found.summary, watcher)
+        with claimed(folder):
+            _write_audit(found, folder)
+        watcher.say(f"Audit: {folder.audit_page}")
+    return found.summary
+
+
+def report(out: Out) -> str:
+    """Rebuild the report, its tables and its figures from `out` alone. Returns the page's path."""
+    return _write_report(Run(out))
+
+
+def status(out: Out) -> Status:
+    """Where each trial stands, during a run or after it."""
+    from cropsweep.reporting.status import read_status
+
+    return read_status(Run(out))
+
+
+def board(out: Out, port: int = 6006) -> None:
+    """Serve the run in TensorBoard on this machine, until interrupted."""
+    from cropsweep.reporting.board import serve_board
+
+    serve_board(Run(out), port)
+
+
+def load(out: Out, variant: str | None = None) -> Predictor:
+    """The best seed of `variant`, or of the best variant. Validation scores decide both."""
+    from cropsweep.selection import best_trial
+
+    folder = Run(out)
+    chosen = best_trial(folder, variant)
+
+    from cropsweep.inference.predictor import Predictor
+
+    return Predictor(folder.trial(chosen.trial).weights, chosen.variant)
+
+
+def _writable(out: Out, loaded: LoadedJob) -> Run:
+    folder = Run(out)
+    check_out(folder, Location.of(loaded.job.data.source))
+    return folder
+
+
+def _watching(quiet: bool) -> AbstractContextManager[Watcher]:
+    from cropsweep.terminal import Terminal
+
+    return nullcontext(Watcher()) if quiet else Terminal()
+
+
+def _planner(loaded: LoadedJob, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
+    from cropsweep.studies import defaults
+    from cropsweep.studies.plan import Planner
+
+    planner = Planner(loaded, defaults.GPU if allotment.gpus else defaults.CPU, watcher.progress, pack)
+    announce_data(planner.audit.summary, watcher)
+    return planner
+
+
+def _write_audit(found: Audit, folder: Run) -> None:
+    from cropsweep.reporting.audit_page import write_audit_page
+    from cropsweep.studies.audit_output import write_audit
+
+    write_audit(found, folder)
+    write_audit_page(folder)
+
+
+def _write_report(folder: Run) -> str:
+    from cropsweep.reporting.report import write_report
+
+    return str(write_report(folder))

@@ -1,0 +1,74 @@
+"""A private Ray on this machine, which listens on loopback and contacts nothing outside."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+_OBJECT_STORE_BYTES = 256 << 20  # only orders and messages pass through it; pixels come from the pack
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
+    """Start Ray, and stop it with all its processes at the end. Yields a scratch folder."""
+    loopback = next((name for _, name in socket.if_nameindex() if name in {"lo", "lo0"}), None)
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray's ports on loopback, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",  # so that other users of this machine cannot send it work
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+        **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
+    }
+    with tempfile.TemporaryDirectory(prefix="cs", ignore_cleanup_errors=True) as name, environment(private):
+        import ray
+
+        scratch = Path(name)
+        # Ray asks the cloud's metadata address where it runs, unless its home holds this file.
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        home = "USERPROFILE" if os.name == "nt" else "HOME"
+        real_home, on_terminate = str(Path.home()), signal.getsignal(signal.SIGTERM)
+        try:
+            with environment({home: name}):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    logging_level=logging.CRITICAL,
+                    log_to_driver=False,
+                    # Workers need the user's credentials and cached weights.
+                    runtime_env={"env_vars": {home: real_home}},
+                    _node_ip_address="127.0.0.1",
+                    _temp_dir=name,
+                )
+            yield scratch
+        finally:
+            ray.shutdown()
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)
+
+
+# Ray reads its token once per process, so every start in this one uses the same.
+_TOKEN = secrets.token_hex(32)

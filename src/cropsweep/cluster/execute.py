@@ -1,0 +1,35 @@
+"""Choosing where a study's trials run."""
+
+import torch
+
+from cropsweep.cluster.capacity import Allotment, Capacity
+from cropsweep.cluster.embedded import embedded_ray
+from cropsweep.job import Resources
+from cropsweep.studies.study import Study
+from cropsweep.studies.trial import carry_out, failure_recorded
+from cropsweep.training.device import best_device
+
+
+def execute(study: Study, resources: Resources, allotment: Allotment, capacity: Capacity) -> None:
+    if study.is_finished:
+        return
+    if study.trials_left == 1 and allotment.workers == 1 and not study.waiting:
+        _run_here(study, allotment, capacity.cpus if resources.cpus == "auto" else resources.cpus)
+        return
+    with embedded_ray(capacity.cpus, capacity.gpus) as scratch:
+        from cropsweep.cluster.tune import run_on_tune
+
+        run_on_tune(study, allotment, scratch)
+
+
+def _run_here(study: Study, allotment: Allotment, threads: int) -> None:
+    """One trial on one device gains nothing from Ray's start-up."""
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        while order := study.next_order():
+            with failure_recorded(order):
+                carry_out(order, study, best_device(allotment.accelerated))
+            study.on_end(order.settings.name)
+    finally:
+        torch.set_num_threads(threads_before)

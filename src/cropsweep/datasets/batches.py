@@ -1,0 +1,83 @@
+"""Batches from a pack. Order and augmentation never depend on the number of workers."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cropsweep.datasets.augment import Augmenter
+from cropsweep.datasets.pack import Pack
+from cropsweep.datasets.preprocess import Preprocessor
+from cropsweep.job import Augment
+from cropsweep.records import Preprocessing
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    rows: Tensor  # in the pack; a task looks its targets up by these
+
+
+def epoch_order(count: int, batch_size: int, seed: int, epoch: int, workers: int) -> list[np.ndarray]:
+    """The global batches of one epoch, as positions in the training set. Every sample appears once."""
+    order = np.random.default_rng([seed, epoch, 0]).permutation(count)
+    starts = list(range(batch_size, count, batch_size))
+    # A small remainder joins the batch before it: batch norm needs two samples on each worker, and
+    # a step on a handful of images is mostly noise.
+    if starts and count - starts[-1] < min(batch_size, max(2 * workers, batch_size // 2)):
+        starts.pop()
+    return np.split(order, starts)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy without making the host wait for the device."""
+    tensor = torch.tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+class ImageBatches:
+    def __init__(
+        self,
+        pack: Pack,
+        train_rows: np.ndarray,
+        preprocessing: Preprocessing,
+        augment: Augment,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self._pack, self._device = pack, device
+        self._preprocessor = Preprocessor(preprocessing, device)
+        self.augmenter = Augmenter(augment, preprocessing.image_size, seed, device)
+        self.train_rows = train_rows
+
+    def augmented(self, batches: list[np.ndarray], view: int) -> Iterator[Batch]:
+        """Training batches, each given as positions in the training set."""
+        draws = self.augmenter.draw(view, len(self.train_rows))
+        loaded = self._load([self.train_rows[positions] for positions in batches])
+        for positions, (images, rows) in zip(batches, loaded, strict=True):
+            images = self.augmenter(images, to_device(draws[positions], self._device))
+            yield Batch(self._preprocessor.normalise(images), rows)
+
+    def plain(self, batches: list[np.ndarray]) -> Iterator[Batch]:
+        """Batches as prediction sees them, each given as rows of the pack."""
+        for images, rows in self._load(batches):
+            yield Batch(self._preprocessor.normalise(images), rows)
+
+    def as_shown(self, row: int) -> np.ndarray:
+        """The network's view of one image, as 8-bit pixels."""
+        return self._preprocessor.stack([self._pack.pixels(row)])[0].clamp(0, 255).byte().numpy()
+
+    def _load(self, batches: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        def stack(rows: np.ndarray) -> Tensor:
+            return self._preprocessor.stack([self._pack.pixels(row) for row in rows.tolist()])
+
+        # Reading one batch ahead hides the disk when the pack is larger than memory.
+        with ThreadPoolExecutor(1) as reader:
+            upcoming = [reader.submit(stack, rows) for rows in batches[:1]]
+            for index, rows in enumerate(batches):
+                stacked = upcoming.pop().result()
+                upcoming.extend(reader.submit(stack, later) for later in batches[index + 1 : index + 2])
+                yield self._preprocessor.to_device(stacked), to_device(rows, self._device)

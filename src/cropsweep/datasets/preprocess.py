@@ -1,0 +1,44 @@
+"""From fitted pixels to the network's input: the one path that training and prediction share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cropsweep.records import Preprocessing
+
+_PADDING = 128
+
+
+class Preprocessor:
+    def __init__(self, settings: Preprocessing, device: torch.device) -> None:
+        self._settings, self._device = settings, device
+        self._mean = torch.tensor(settings.mean, device=device)[:, None, None]
+        self._std = torch.tensor(settings.std, device=device)[:, None, None]
+
+    def stack(self, images: Sequence[np.ndarray]) -> Tensor:
+        """Centre each image on the canvas: (N, H, W, 3) on the host, from 0 to 255, as bytes if it can."""
+        height, width = self._settings.image_size
+        low, high = self._settings.deep_range or (0, 65535)
+        deep = any(pixels.dtype != np.uint8 for pixels in images)
+        stacked = torch.empty(
+            (len(images), height, width, 3),
+            dtype=torch.float32 if deep else torch.uint8,
+            pin_memory=self._device.type == "cuda",
+        )
+        canvases = stacked.numpy()
+        canvases.fill(_PADDING)
+        for canvas, pixels in zip(canvases, images, strict=True):
+            if pixels.dtype != np.uint8:
+                pixels = (pixels.astype(np.float32) - low) * (255 / max(high - low, 1))
+            top, left = (height - pixels.shape[0]) // 2, (width - pixels.shape[1]) // 2
+            canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+        return stacked
+
+    def to_device(self, stacked: Tensor) -> Tensor:
+        """(N, 3, H, W) from 0 to 1."""
+        return stacked.to(self._device, non_blocking=True).permute(0, 3, 1, 2) / 255
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return images.sub_(self._mean).div_(self._std).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,60 @@
+"""Where each trial of a run stands, during the run or after it."""
+
+from dataclasses import dataclass
+
+from cropsweep.claims import is_claimed
+from cropsweep.runs import Run
+from cropsweep.tasks.class_metrics import higher_is_better
+
+
+@dataclass(frozen=True)
+class TrialStatus:
+    variant: str
+    label: str  # such as "seed 0" or "search 3"
+    trial: str
+    status: str  # pending, running, interrupted, done, pruned or failed
+    epochs_done: int
+    epochs: int | None  # None until the trial has started
+    val: float | None  # the best validation score so far
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    running: bool
+    metric: str
+    trials: list[TrialStatus]
+    awaiting_search: list[str]  # variants whose final trials are not known yet
+
+
+def read_status(run: Run) -> Status:
+    manifest, running = run.manifest(), is_claimed(run)
+    better = max if higher_is_better(manifest.metric) else min
+
+    def standing(variant: str, label: str, fold: int, name: str) -> TrialStatus:
+        folder = run.trial(name)
+        settings, result, history = folder.settings(), folder.result(), folder.history()
+        unfinished = "pending" if settings is None else "running" if running else "interrupted"
+        scores = [score for epoch in history if (score := epoch.val[manifest.metric]) == score]
+        return TrialStatus(
+            variant=variant,
+            label=label + (f", fold {fold + 1}" if manifest.job.repeat.folds > 1 else ""),
+            trial=name,
+            status=result.status if result else unfinished,
+            epochs_done=len(history),
+            epochs=settings.train.epochs if settings else None,
+            val=better(scores) if scores else None,
+            error=result.error if result else None,
+        )
+
+    trials = [
+        standing(search.variant, f"search {suggestion.number + 1}", search.fold, suggestion.trial)
+        for search in manifest.searches
+        if (ledger := run.ledger(search.ledger))
+        for suggestion in ledger.suggestions
+    ]
+    trials += [standing(t.variant, f"seed {t.seed}", t.fold, t.trial) for t in manifest.trials]
+    planned = {trial.variant for trial in manifest.trials}
+    return Status(
+        running, manifest.metric, trials, [v.name for v in manifest.variants if v.name not in planned]
+    )

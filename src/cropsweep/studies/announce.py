@@ -1,0 +1,36 @@
+"""What a run says before it trains: the data it found, and the settings it derived."""
+
+from cropsweep.records import AuditSummary, TrialSettings
+from cropsweep.studies.watcher import Watcher
+
+_NAMED_FILES = 10
+
+
+def announce_data(audit: AuditSummary, watcher: Watcher) -> None:
+    parts = ", ".join(f"{sum(counts.values()):,} {part}" for part, counts in audit.counts.items() if counts)
+    watcher.say(
+        f"Data: {audit.images:,} images in {len(audit.classes)} classes ({audit.source_format}); {parts}."
+    )
+    for finding in audit.findings:
+        watcher.say(f"  {finding}")
+    left_out = [problem for problem in audit.problems if problem.left_out]
+    for problem in left_out[:_NAMED_FILES]:
+        watcher.warn(f"{problem.image} was left out: {problem.problem} ({problem.detail}).")
+    if len(left_out) > _NAMED_FILES:
+        watcher.warn(f"{len(left_out) - _NAMED_FILES:,} more files were left out; problems.csv names them.")
+    for warning in audit.warnings:
+        watcher.warn(warning)
+
+
+def describe_settings(settings: TrialSettings) -> str:
+    train, (height, width) = settings.train, settings.preprocessing.image_size
+    stages = ", then ".join(
+        f"{stage.epochs} epochs at lr {stage.lr:.3g}"
+        + ("" if stage.unfreeze == "all" else f" with {stage.unfreeze} layers unfrozen")
+        for stage in train.stages or []
+    )
+    return (
+        f"{settings.model.name} ({'pretrained' if settings.weights else 'from scratch'}), "
+        f"{height}×{width} images, batch {train.batch_size}, {train.optimizer}, {stages}, "
+        f"{train.schedule} schedule"
+    )

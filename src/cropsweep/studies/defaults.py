@@ -1,0 +1,84 @@
+"""Settings that the job leaves open, derived from the data, the model and the device."""
+
+import math
+from dataclasses import dataclass
+
+from cropsweep.errors import InputError
+from cropsweep.job import Stage, Train
+from cropsweep.models.registry import ModelFacts
+
+_SIDE_STEP = 16
+_WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
+_ADAM_RATE = 1e-3
+_SGD_RATE_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a kind of device trains in a few minutes."""
+
+    model: str
+    pixels: int  # per image
+    samples: int  # seen over all epochs
+    fewest_epochs: int
+    most_epochs: int
+
+
+CPU = Budget("resnet18", pixels=160 * 160, samples=6000, fewest_epochs=3, most_epochs=12)
+GPU = Budget("resnet50", pixels=256 * 256, samples=60_000, fewest_epochs=10, most_epochs=40)
+
+
+def image_shape(train: Train, model: ModelFacts, typical: tuple[int, int], budget: Budget) -> tuple[int, int]:
+    """Height and width of the canvas. `typical` is the width and height of the data's usual image."""
+    size = train.image_size
+    if isinstance(size, tuple):
+        return size
+    if model.fixed_size:
+        return (size, size) if size else model.fixed_size
+    aspect = max(typical) / min(typical)
+
+    def rounded(side: float) -> int:
+        return max(2 * _SIDE_STEP, _SIDE_STEP * round(side / _SIDE_STEP))
+
+    long = size or rounded(min(math.sqrt(budget.pixels * aspect), max(typical)))
+    short = long if aspect < 1.05 else min(long, rounded(long / aspect))
+    return (short, long) if typical[0] >= typical[1] else (long, short)
+
+
+def default_epochs(train_images: int, pretrained: bool, budget: Budget) -> int:
+    epochs = min(max(round(budget.samples / train_images), budget.fewest_epochs), budget.most_epochs)
+    return epochs if pretrained else 3 * epochs
+
+
+def resolve_train(
+    train: Train, model: ModelFacts, shape: tuple[int, int], epochs: int, train_images: int
+) -> Train:
+    """`train` with every open setting filled in, and its epochs and rate restated as stages."""
+    if train.stages and train.epochs:
+        raise InputError(
+            "train.epochs and train.stages are both set. Give each stage its epochs "
+            "(train.stages.0.epochs=5), or drop the stages (train.stages=null)."
+        )
+    if train.stages and train.lr and all(stage.lr for stage in train.stages):
+        raise InputError(
+            "train.lr has no effect, since every stage has a rate. Set train.stages.0.lr instead."
+        )
+    adam_rate = model.train_defaults.get("lr", _ADAM_RATE)
+    rate = train.lr or adam_rate * (_SGD_RATE_FACTOR if train.optimizer == "sgd" else 1)
+    stages = [
+        stage.model_copy(update={"lr": stage.lr or rate})
+        for stage in train.stages or [Stage(epochs=train.epochs or epochs)]
+    ]
+    return train.model_copy(
+        update={
+            "stages": stages,
+            "epochs": sum(stage.epochs for stage in stages),
+            "lr": stages[0].lr,
+            "image_size": shape,
+            # A small set needs more steps per epoch than large batches give.
+            "batch_size": train.batch_size or (32 if train_images >= 1000 else 16),
+            "weight_decay": _WEIGHT_DECAY[train.optimizer]
+            if train.weight_decay is None
+            else train.weight_decay,
+        }
+    )

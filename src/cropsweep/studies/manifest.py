@@ -1,0 +1,60 @@
+"""The resolved job, as OUT keeps it."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import yaml
+
+from cropsweep.job import Job, Train
+from cropsweep.overrides import merged
+from cropsweep.records import Manifest, PlannedSearch, PlannedTrial, TrialSettings, Variant
+from cropsweep.runs import Run
+from cropsweep.studies.variants import BASE
+
+_PACKAGES = ("cropsweep", "torch", "torchvision", "timm", "ray", "optuna", "numpy", "pillow")
+
+
+def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
+    """`job` with what was derived for the base and each comparison spelled out, by variant name."""
+    base = _stated(settings[BASE].train, job.train)
+    tree = job.model_dump(mode="json", by_alias=True, exclude_none=True)
+    tree |= {"task": settings[BASE].task, "model": settings[BASE].model.model_dump(), "train": base}
+    for name, overrides in job.compare.items():
+        given = Train.model_validate(merged({"train": job.train.model_dump(mode="json")}, overrides)["train"])
+        own = _stated(settings[name].train, given)
+        tree["compare"][name] = overrides | {f"train.{key}": v for key, v in own.items() if v != base[key]}
+    return Job.model_validate(tree)
+
+
+def write_manifest(
+    run: Run,
+    job: Job,
+    base: TrialSettings,
+    variants: list[Variant],
+    trials: list[PlannedTrial],
+    searches: list[PlannedSearch],
+) -> None:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    run.write_manifest(
+        Manifest(
+            job=job,
+            versions=versions,
+            classes=base.classes,
+            ordered=base.ordered,
+            metric=base.train.metric,
+            variants=variants,
+            trials=trials,
+            searches=searches,
+        )
+    )
+    tree = job.model_dump(mode="json", by_alias=True, exclude_none=True) | {"versions": versions}
+    text = yaml.safe_dump({key: v for key, v in tree.items() if v != {}}, sort_keys=False, allow_unicode=True)
+    (run.location / "job.yaml").write_bytes(text.encode())
+
+
+def _stated(resolved: Train, given: Train) -> dict[str, Any]:
+    """A trial holds its schedule both as stages and as epochs and a rate. A job may give only one form."""
+    unused = ["epochs", "lr"] if given.stages else ["stages"]
+    return resolved.model_dump(mode="json") | dict.fromkeys(unused)

@@ -1,0 +1,155 @@
+"""From a job and its audited data to fingerprinted trials."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from cropsweep.datasets.audit import audit
+from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.scan import scan
+from cropsweep.errors import InputError
+from cropsweep.job import Job
+from cropsweep.job_file import LoadedJob
+from cropsweep.models import registry
+from cropsweep.overrides import merged
+from cropsweep.records import Preprocessing, TrialSettings, Variant
+from cropsweep.storage import Location
+from cropsweep.studies import defaults
+from cropsweep.studies.variants import list_variants, variant_job
+
+# Raise this whenever a change to the built-in code changes what a trial gives.
+REVISION = 1
+
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class TrialOrder:
+    """All that a worker needs to carry out one trial."""
+
+    settings: TrialSettings
+    out: Location
+    pack: Location
+    labels: np.ndarray  # per row of the pack; -1 where the trial may not look
+    train_rows: np.ndarray
+    val_rows: np.ndarray
+    test_rows: np.ndarray  # none in a search trial
+    test_images: list[str]
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+class Planner:
+    """Reads and audits the job's data, then names the trials on it."""
+
+    def __init__(
+        self, loaded: LoadedJob, budget: defaults.Budget, progress: Progress, pack: bool = True
+    ) -> None:
+        self.job, self._budget, self._progress = loaded.job, budget, progress
+        named = "name" in loaded.job.model.model_fields_set
+        self._tree = loaded.tree if named else merged(loaded.tree, {"model.name": budget.model})
+        self.variants = list_variants(self.job)
+        # Mistakes in the job surface before the slow look at its images.
+        jobs = [self.variant_job(variant, {}) for variant in self.variants]
+        base_model, *_ = [registry.describe(job.model) for job in jobs]
+
+        table = read_source(self.job.data)
+        if table.task != "classify":
+            raise InputError(
+                f"{self.job.data.source} labels objects ({table.format}). cropsweep can audit it, but trains "
+                "classifiers only: give class folders or a label table."
+            )
+        scanned = scan(table)
+        self._typical_size = scanned.typical_size
+        shape = defaults.image_shape(jobs[0].train, base_model, self._typical_size, budget)
+        self.audit = audit(scanned, self.job.data, self.job.repeat.folds, shape if pack else None, progress)
+        if len(self.audit.classes) < 2:
+            raise InputError(f"{self.job.data.source} has one class only. A classifier needs at least two.")
+        self._split = cache(self.audit.split)
+        self._part_digest = cache(self._digest_part)
+        self._deep_range = cache(lambda fold, leaks: self.audit.deep_range(self._split(fold, leaks).train))
+        # Every variant gets the base's budget, so that a comparison changes only what it names.
+        self._train_images = len(self._split(0, self.job.data.leaks).train)
+        self._epochs = defaults.default_epochs(self._train_images, base_model.pretrained, budget)
+
+    def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
+        return variant_job(self._tree, variant, searched)
+
+    def settings(self, job: Job, seed: int, fold: int, search: str | None = None) -> TrialSettings:
+        """A final trial or, given a ledger's name, a trial of that search."""
+        facts, leaks = registry.describe(job.model), job.data.leaks
+        shape = defaults.image_shape(job.train, facts, self._typical_size, self._budget)
+        train = defaults.resolve_train(job.train, facts, shape, self._epochs, self._train_images)
+        self._check(job, train.batch_size or 0)
+        purpose: Literal["final", "search"] = "search" if search else "final"
+        settings = TrialSettings(
+            name="",
+            fingerprint="",
+            purpose=purpose,
+            task=self.audit.task,
+            classes=self.audit.classes,
+            ordered=bool(job.data.ordered),
+            seed=seed,
+            fold=fold,
+            leaks=leaks,
+            model=job.model.model_copy(
+                update={"pretrained": facts.pretrained, **registry.options(job.model)}
+            ),
+            weights=facts.weights,
+            train=train,
+            preprocessing=Preprocessing(
+                image_size=shape, mean=facts.mean, std=facts.std, deep_range=self._deep_range(fold, leaks)
+            ),
+        )
+        parts = ["train", "val"] if search else ["train", "val", "test"]
+        digest = fingerprint(
+            REVISION,
+            search,
+            [self._part_digest(fold, leaks, part) for part in parts],
+            settings.model_dump(mode="json", exclude={"format"}),
+        )
+        words = [re.sub(r"[^\w-]+", "-", job.model.name)[:24], "search" if search else f"seed{seed}"]
+        words += [f"fold{fold + 1}"] if self.job.repeat.folds > 1 else []
+        return settings.model_copy(update={"name": "-".join([*words, digest[:12]]), "fingerprint": digest})
+
+    def check_ready(self, settings: TrialSettings) -> None:
+        """Refuse now what would otherwise fail on a worker, perhaps hours into the study."""
+        registry.check_input(settings.model, settings.preprocessing.image_size)
+        registry.fetch_weights(settings.model)
+
+    def order(self, settings: TrialSettings, out: Location) -> TrialOrder:
+        split = self._split(settings.fold, settings.leaks)
+        test_rows = split.test if settings.purpose == "final" else split.test[:0]
+        labels = np.full_like(self.audit.labels, -1)
+        for rows in (split.train, split.val, test_rows):
+            labels[rows] = self.audit.labels[rows]
+        pack = Location.of(self.audit.pack(*settings.preprocessing.image_size, self._progress))
+        images = self.test_images(settings.fold) if settings.purpose == "final" else []
+        return TrialOrder(settings, out, pack, labels, split.train, split.val, test_rows, images)
+
+    def test_images(self, fold: int) -> list[str]:
+        return [self.audit.samples[row].image for row in self._split(fold, "remove").test]
+
+    def _digest_part(self, fold: int, leaks: Literal["remove", "keep"], part: str) -> str:
+        rows = getattr(self._split(fold, leaks), part)
+        return fingerprint([self.audit.digests[row] for row in rows], self.audit.labels[rows].tolist())
+
+    def _check(self, job: Job, batch_size: int) -> None:
+        if job.train.metric != self.job.train.metric:
+            raise InputError("train.metric cannot vary within a job: it is what the variants are ranked by.")
+        if job.train.metric in {"weighted_kappa", "mae"} and not job.data.ordered:
+            raise InputError(f"train.metric: {job.train.metric} needs ordered classes. Set data.ordered.")
+        workers = job.resources.workers
+        if workers > 1 and min(batch_size, self._train_images) < 2 * workers:
+            raise InputError(
+                f"train.batch_size ({batch_size}) is shared by {workers} workers, and each needs two images. "
+                "Raise it, or lower resources.workers."
+            )

@@ -1,0 +1,183 @@
+"""One search: Optuna suggests, ASHA prunes, and the ledger in OUT is all that has to survive."""
+
+import math
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from cropsweep.job import Search as Budget
+from cropsweep.records import Epoch, Ledger, Suggestion, TrialResult, TrialSettings
+from cropsweep.runs import Run
+from cropsweep.studies.search_space import Space, distributions, from_point, to_point
+from cropsweep.tasks.class_metrics import higher_is_better
+
+_REDUCTION = 3  # each rung lets the best third through
+_RANDOM_TRIALS = 5  # Optuna's default of 10 would leave a short search nothing but chance
+_DRAWS = 200  # that all repeat earlier points before a space counts as exhausted
+_STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+class Search:
+    def __init__(
+        self,
+        name: str,
+        space: Space,
+        budget: Budget,
+        unsearched: TrialSettings,
+        settings_for: Callable[[dict[str, Any]], TrialSettings],
+        run: Run,
+    ) -> None:
+        self.name, self._budget, self._settings_for, self._run = name, budget, settings_for, run
+        self._metric, self._seed = unsearched.train.metric, unsearched.seed
+        self._better = max if higher_is_better(self._metric) else min
+        self.ledger = run.ledger(name) or Ledger(name=name, space=space)
+        self._distributions = distributions(space)
+        self._exhausted = False
+        self._open: dict[str, tuple[Suggestion, optuna.Trial, int]] = {}  # with the trial's last stage
+        self._interrupted: list[TrialSettings] = []
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        last_stage = (unsearched.train.stages or [])[-1]
+        self._study = optuna.create_study(
+            direction="maximize" if self._better is max else "minimize",
+            pruner=optuna.pruners.SuccessiveHalvingPruner(
+                max(1, last_stage.epochs // _REDUCTION**2), _REDUCTION
+            ),
+        )
+        self._replay()
+
+    @property
+    def suggestions(self) -> list[Suggestion]:
+        """Those within the budget. A ledger keeps any more that a larger budget once allowed."""
+        return self.ledger.suggestions[: self._budget.trials]
+
+    @property
+    def is_over(self) -> bool:
+        return not self._open and self._is_spent()
+
+    @property
+    def trials_left(self) -> int:
+        """Not yet handed out; under a time limit, an estimate."""
+        if self._is_spent():
+            return len(self._interrupted)
+        left = (self._budget.trials or math.inf) - len(self.suggestions)
+        if self._budget.minutes:
+            spent = [s.seconds for s in self.suggestions if s.seconds]
+            left = min(left, (self._budget.minutes * 60 / sum(spent) - 1) * len(spent) if spent else 1)
+        return math.ceil(left) + len(self._interrupted)
+
+    @property
+    def winner(self) -> Suggestion | None:
+        done = [suggestion for suggestion in self.suggestions if suggestion.status == "done"]
+        return self._better(done, key=lambda suggestion: suggestion.score or 0) if done else None
+
+    def next_trial(self) -> TrialSettings | None:
+        if self._interrupted:
+            return self._interrupted.pop(0)
+        if self._is_spent() or not (trial := self._ask_unseen()):
+            return None
+        values = from_point(trial.params, self.ledger.space)
+        settings = self._settings_for(values)
+        suggestion = Suggestion(number=len(self.ledger.suggestions), values=values, trial=settings.name)
+        self.ledger.suggestions.append(suggestion)
+        self._open[settings.name] = (suggestion, trial, len(settings.train.stages or []))
+        self.save()
+        return settings
+
+    def on_epoch(self, name: str, history: list[Epoch]) -> bool:
+        """Whether the trial is still worth training. Earlier stages say too little, so they never prune."""
+        suggestion, trial, last_stage = self._open[name]
+        suggestion.curve = self._curve(history, last_stage)
+        return not (self._report(trial, suggestion.curve) and self._budget.prune)
+
+    def on_end(self, name: str, result: TrialResult) -> None:
+        suggestion, trial, _ = self._open.pop(name)
+        self._record(suggestion, result)
+        self._tell(trial, suggestion)
+        self.save()
+
+    def save(self) -> None:
+        winner = self.winner if self.is_over else None
+        self.ledger.winner = winner.number if winner else None
+        self._run.write_ledger(self.ledger)
+
+    def _replay(self) -> None:
+        """Rebuild the sampler's knowledge and ASHA's rungs. A trial's own files outrank the ledger."""
+        # With no success at all, the cause was probably the machine, and may have been mended.
+        retry = all(suggestion.status == "failed" for suggestion in self.suggestions)
+        for suggestion in self.suggestions:
+            self._study.enqueue_trial(to_point(suggestion.values, self.ledger.space))
+            trial = self._study.ask(self._distributions)
+            if retry or suggestion.status == "running":
+                settings, folder = self._settings_for(suggestion.values), self._run.trial(suggestion.trial)
+                last_stage = len(settings.train.stages or [])
+                suggestion.curve = self._curve(folder.history(), last_stage)
+                if not retry and (result := folder.result()):
+                    self._record(suggestion, result)
+                else:
+                    suggestion.status, suggestion.error = "running", None
+                    self._open[settings.name] = (suggestion, trial, last_stage)
+                    self._interrupted.append(settings)
+            self._report(trial, suggestion.curve)
+            if suggestion.status != "running":
+                self._tell(trial, suggestion)
+
+    def _is_spent(self) -> bool:
+        seconds = sum(suggestion.seconds for suggestion in self.suggestions)
+        return (
+            self._exhausted
+            or len(self.suggestions) >= (self._budget.trials or math.inf)
+            or seconds >= (self._budget.minutes or math.inf) * 60
+        )
+
+    def _ask_unseen(self) -> optuna.Trial | None:
+        seen = [to_point(suggestion.values, self.ledger.space) for suggestion in self.ledger.suggestions]
+        for attempt in range(_DRAWS):
+            # Seeded by position, because a restarted sampler with one seed would repeat its first points.
+            seed = hash((self._seed, len(seen), attempt)) % 2**32
+            self._study.sampler = (
+                optuna.samplers.RandomSampler(seed)
+                if attempt
+                else optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+            )
+            trial = self._study.ask(self._distributions)
+            # Points can differ and still be one trial: 16 and [16, 16] on square images, say.
+            if trial.params not in seen and not self._is_known(from_point(trial.params, self.ledger.space)):
+                return trial
+            self._study.tell(trial, state=TrialState.FAIL)
+        self._exhausted = True
+        return None
+
+    def _is_known(self, values: dict[str, Any]) -> bool:
+        name = self._settings_for(values).name
+        return any(suggestion.trial == name for suggestion in self.ledger.suggestions)
+
+    def _curve(self, history: list[Epoch], last_stage: int) -> list[float]:
+        """The best score so far, after each epoch of the last stage."""
+
+        def keep_best(best: float, score: float) -> float:
+            return score if math.isnan(best) else best if math.isnan(score) else self._better(best, score)
+
+        best = accumulate((epoch.val[self._metric] for epoch in history), keep_best)
+        return [score for score, epoch in zip(best, history, strict=True) if epoch.stage == last_stage]
+
+    def _report(self, trial: optuna.Trial, curve: list[float]) -> bool:
+        """Enter the new scores at their rungs, and say whether ASHA would stop the trial."""
+        reported = trial.user_attrs.get("reported", 0)
+        trial.set_user_attr("reported", len(curve))
+        verdict = False
+        for step, score in enumerate(curve[reported:], reported + 1):
+            trial.report(score, step)
+            verdict = trial.should_prune()
+        return verdict
+
+    def _record(self, suggestion: Suggestion, result: TrialResult) -> None:
+        suggestion.status, suggestion.error = result.status, result.error
+        suggestion.score, suggestion.seconds = result.val.get(self._metric), result.train_seconds
+
+    def _tell(self, trial: optuna.Trial, suggestion: Suggestion) -> None:
+        score = suggestion.score if suggestion.status == "done" else None
+        self._study.tell(trial, score, state=_STATES[suggestion.status])

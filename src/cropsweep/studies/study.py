@@ -1,0 +1,220 @@
+"""The driver's side of a job: which trial comes next, and what each result unlocks."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from cropsweep.overrides import value_at
+from cropsweep.records import Epoch, PlannedSearch, PlannedTrial, TrialResult, TrialSettings, Variant
+from cropsweep.runs import Run
+from cropsweep.studies.manifest import resolved_job, write_manifest
+from cropsweep.studies.plan import Planner, TrialOrder, fingerprint
+from cropsweep.studies.search import Search
+from cropsweep.studies.search_space import extremes, space_for
+from cropsweep.studies.watcher import Watcher
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """One variant on one fold. Its final trials are known once its search, if any, is over."""
+
+    variant: Variant
+    fold: int
+    search: Search | None
+
+
+class Study:
+    """Building one only reads OUT, so a dry run can list its trials. Not thread-safe."""
+
+    def __init__(self, planner: Planner, run: Run, watcher: Watcher) -> None:
+        self._planner, self._run, self._watcher = planner, run, watcher
+        self._seeds = planner.job.repeat.seed_values
+        self.searches: dict[str, Search] = {}
+        self.planned_searches: list[PlannedSearch] = []
+        self.planned: list[PlannedTrial] = []
+        self.settings: dict[str, TrialSettings] = {}  # of the final trials
+        self.finished: set[str] = set()
+        self._failures: dict[str, str] = {}
+        self._queue: deque[tuple[str, TrialSettings]] = deque()
+        self._running: dict[str, tuple[TrialSettings, Search | None]] = {}
+        self._to_check: list[TrialSettings] = []
+        self.waiting: list[_Branch] = []
+        for fold in range(planner.job.repeat.folds):
+            base_search = self._plan_search(planner.variants[0], fold)
+            for variant in planner.variants:
+                search = self._plan_search(variant, fold) if variant.kind == "compare" else base_search
+                self.waiting.append(_Branch(variant, fold, search))
+        for branch in self.waiting:
+            self._to_check.append(self._final_settings(branch, {}, self._seeds[0]))
+        self.base = self._to_check[-len(self.waiting)]
+        self._plan_unlocked()
+
+    @property
+    def search_trials_left(self) -> int:
+        return sum(search.trials_left for search in self.searches.values())
+
+    @property
+    def trials_left(self) -> int:
+        finals = len(self.waiting) * len(self._seeds) + len(self._queue)
+        return self.search_trials_left + finals + len(self._running)
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self.waiting or self._queue or self._running)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The cause of each failed trial, by name."""
+        suggestions = (suggestion for search in self.searches.values() for suggestion in search.suggestions)
+        return {s.trial: s.error or "" for s in suggestions if s.status == "failed"} | self._failures
+
+    def check_ready(self) -> None:
+        if not self.is_finished:
+            for settings in self._to_check:
+                self._planner.check_ready(settings)
+
+    def start(self) -> None:
+        """Write the plan to OUT."""
+        for search in self.searches.values():
+            search.save()
+        self._publish()
+        self._watcher.trials_left(self.trials_left)
+
+    def next_order(self) -> TrialOrder | None:
+        """A trial that can start now. None means that running trials must finish first, or that all have."""
+        for planned in self.planned_searches:
+            search = self.searches[planned.ledger]
+            if settings := search.next_trial():
+                number = next(s.number for s in search.suggestions if s.trial == settings.name)
+                return self._hand_out(
+                    self._label(planned.variant, f"search {number + 1}", planned.fold), settings, search
+                )
+        self._advance()
+        return self._hand_out(*self._queue.popleft(), None) if self._queue else None
+
+    def on_step(self, name: str, epochs_done: float) -> None:
+        self._watcher.trial_step(name, epochs_done)
+
+    def on_epoch(self, name: str, history: list[Epoch]) -> bool:
+        """Whether the trial should go on."""
+        self._watcher.trial_epoch(name, history[-1])
+        settings, search = self._running[name]
+        promising = search is None or search.on_epoch(name, history)
+        return promising or len(history) == settings.train.epochs
+
+    def on_end(self, name: str, lost: str | None = None) -> None:
+        """`lost` is why the worker could not write a result, if it could not."""
+        _, search = self._running.pop(name)
+        folder = self._run.trial(name)
+        if not (result := folder.result()):
+            result = TrialResult(status="failed", error=lost or "The worker ended without a result.")
+            folder.write_result(result)
+        self._watcher.trial_ended(name, result)
+        if search:
+            search.on_end(name, result)
+        elif result.status == "failed":
+            self._failures[name] = result.error or ""
+        self._advance()
+
+    def _hand_out(self, label: str, settings: TrialSettings, search: Search | None) -> TrialOrder:
+        folder = self._run.trial(settings.name)
+        folder.clear_result()  # of an earlier, failed attempt
+        folder.write_settings(settings)
+        order = self._planner.order(settings, self._run.location)
+        self._running[settings.name] = (settings, search)
+        self._watcher.trial_started(label, settings)
+        return order
+
+    def _label(self, variant: str, trial: str, fold: int) -> str:
+        return f"{variant}, {trial}" + (f", fold {fold + 1}" if self._planner.job.repeat.folds > 1 else "")
+
+    def _plan_search(self, variant: Variant, fold: int) -> Search | None:
+        planner, seed = self._planner, self._seeds[0]
+        job = planner.variant_job(variant, {})
+        if not job.search:
+            return None
+        unsearched = planner.settings(job, seed, fold, search="unsearched")
+        space = space_for(job, planner.variant_job(planner.variants[0], {}), unsearched)
+        if not space:
+            return None
+        # The budget is left out, so that raising it extends the same search.
+        name = fingerprint(unsearched.fingerprint, space, job.search.prune)[:12]
+        settings_for = partial(self._search_settings, variant, fold, name)
+        self._to_check += [settings_for(values) for values in extremes(space)]
+        if name not in self.searches:
+            self.searches[name] = Search(name, space, job.search, unsearched, settings_for, self._run)
+        self.planned_searches.append(PlannedSearch(variant=variant.name, fold=fold, ledger=name))
+        return self.searches[name]
+
+    def _search_settings(
+        self, variant: Variant, fold: int, name: str, values: dict[str, Any]
+    ) -> TrialSettings:
+        return self._planner.settings(self._planner.variant_job(variant, values), self._seeds[0], fold, name)
+
+    def _final_settings(self, branch: _Branch, values: dict[str, Any], seed: int) -> TrialSettings:
+        return self._planner.settings(self._planner.variant_job(branch.variant, values), seed, branch.fold)
+
+    def _advance(self) -> None:
+        if unlocked := self._plan_unlocked():
+            for search in {branch.search for branch in unlocked if branch.search}:
+                search.save()
+            self._publish()
+        self._watcher.trials_left(self.trials_left)
+
+    def _plan_unlocked(self) -> list[_Branch]:
+        unlocked = [branch for branch in self.waiting if not branch.search or branch.search.is_over]
+        for branch in unlocked:
+            self.waiting.remove(branch)
+            winner = branch.search and branch.search.winner
+            if branch.search and not winner:
+                continue  # every trial of its search failed, and is reported as such
+            for seed in self._seeds:
+                self._plan_final(branch, self._final_settings(branch, winner.values if winner else {}, seed))
+        return unlocked
+
+    def _plan_final(self, branch: _Branch, settings: TrialSettings) -> None:
+        name, variant = settings.name, branch.variant.name
+        self.planned.append(PlannedTrial(variant=variant, seed=settings.seed, fold=branch.fold, trial=name))
+        if name not in self.settings:
+            self.settings[name] = settings
+            if (result := self._run.trial(name).result()) and result.status == "done":
+                self.finished.add(name)
+            else:
+                self._queue.append((self._label(variant, f"seed {settings.seed}", branch.fold), settings))
+
+    def _publish(self) -> None:
+        planner = self._planner
+        for name in self.finished:
+            self._follow_renamed_images(name)
+        first = {trial.variant: self.settings[trial.trial] for trial in reversed(self.planned)}
+        base = first.get(planner.variants[0].name, self.base)
+        variants = [_with_base_value(variant, base) for variant in planner.variants]
+        position = {variant.name: index for index, variant in enumerate(variants)}
+        self.planned.sort(key=lambda trial: (position[trial.variant], trial.seed, trial.fold))
+        unsearched = {v.name: planner.settings(planner.variant_job(v, {}), 0, 0) for v in variants}
+        job = resolved_job(planner.job, unsearched)
+        write_manifest(self._run, job, base, variants, self.planned, self.planned_searches)
+
+    def _follow_renamed_images(self, name: str) -> None:
+        """Fingerprints ignore file names, so a finished trial may know its test images by their old ones."""
+        settings, folder = self.settings[name], self._run.trial(name)
+        predictions, images = folder.predictions(), self._planner.test_images(settings.fold)
+        if predictions.images != images:
+            folder.write_predictions(replace(predictions, images=images), settings.classes)
+
+
+def _with_base_value(variant: Variant, base: TrialSettings) -> Variant:
+    if variant.kind != "ablate":
+        return variant
+    resolved = base.model_dump(mode="json", include={"model", "train"}) | {"data": {"leaks": base.leaks}}
+    ((key, ablated),) = variant.overrides.items()
+    value = value_at(resolved, key)
+    # State the base's value in the form that the ablation uses.
+    if key == "model" and isinstance(ablated, str):
+        value = base.model.name
+    elif key == "train.image_size" and isinstance(ablated, int):
+        value = max(value)
+    elif key == "train.augment" and isinstance(ablated, bool):
+        value = any(value.values())
+    return variant.model_copy(update={"base_value": value})

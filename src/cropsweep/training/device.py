@@ -1,0 +1,59 @@
+"""Which device trains, and in which precision."""
+
+import platform
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+
+from cropsweep.errors import InputError
+
+_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def best_device(allow_gpu: bool = True) -> torch.device:
+    if allow_gpu and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("mps" if allow_gpu and torch.backends.mps.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return (
+        "Apple MPS"
+        if device.type == "mps"
+        else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    )
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: torch.device, precision: str) -> "Hardware":
+        if precision == "auto":
+            precision = _fastest_precision(device)
+        elif precision == "fp16" and device.type == "cpu":
+            raise InputError("train.precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        return cls(device, precision)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        half = self.precision != "fp32"
+        return torch.autocast(self.device.type, _TYPES[self.precision] if half else None, enabled=half)
+
+    def gradient_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+
+
+def _fastest_precision(device: torch.device) -> str:
+    """Half precision only where the chip has instructions for it: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        generation = torch.cuda.get_device_capability(device)[0]
+        return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
+    # torch has no public test for these instructions.
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"

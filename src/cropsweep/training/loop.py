@@ -1,0 +1,212 @@
+"""The one training loop. It knows neither Ray nor the task."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cropsweep.datasets.batches import Batch, ImageBatches, epoch_order
+from cropsweep.job import Stage, Train
+from cropsweep.models.classifier import Classifier
+from cropsweep.models.freezing import set_trainable, train_mode
+from cropsweep.records import Epoch
+from cropsweep.storage import Location
+from cropsweep.tasks.task import Task
+from cropsweep.training.checkpoints import Checkpoint, optimizer_tensors, restore_optimizer
+from cropsweep.training.device import Hardware
+from cropsweep.training.feature_cache import FeatureBatches
+from cropsweep.training.optimizers import make_optimizer, rate_factor
+from cropsweep.training.team import Team
+from cropsweep.training.weights import snapshot
+
+
+class Diverged(ArithmeticError):
+    def __init__(self, epoch: int) -> None:
+        super().__init__(f"Training diverged: values were not finite in epoch {epoch}. Lower train.lr.")
+
+
+class Observer(Protocol):
+    """Hears from the leading worker only."""
+
+    def on_start(self, history: list[Epoch]) -> None: ...
+
+    def on_step(self, epochs_done: float) -> None: ...
+
+    def on_epoch(self, history: list[Epoch]) -> bool:
+        """Called once the epoch is saved. False ends the training."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: list[Epoch]
+    best: Epoch
+    stopped: bool  # by the observer
+
+
+@dataclass
+class _StageTools:
+    number: int
+    stage: Stage
+    network: nn.Module  # the model, or its head where the backbone's output is cached
+    synchronised: nn.Module
+    batches: ImageBatches | FeatureBatches
+    optimizer: torch.optim.Optimizer
+    scaler: torch.amp.GradScaler
+
+
+@dataclass
+class Loop:
+    model: Classifier
+    task: Task
+    batches: ImageBatches
+    val_rows: np.ndarray
+    train: Train
+    seed: int
+    hardware: Hardware
+    observer: Observer
+    team: Team = field(default_factory=Team)
+
+    def fit(self, checkpoint_file: Location) -> Outcome:
+        """Train from the checkpoint, if there is one, and leave the best epoch's weights in the model."""
+        # The best epoch may come from a stage that saved the head alone.
+        starts_frozen = any(stage.unfreeze == 0 for stage in (self.train.stages or [])[:1])
+        initial_weights = snapshot(self.model.state_dict()) if starts_frozen else {}
+        state = Checkpoint.load(checkpoint_file)
+        self.model.load_state_dict(state.weights, strict=False)
+        if self.team.is_leader:
+            self.observer.on_start(state.history)
+        stopped = False
+        for tools in self._remaining_epochs(state):
+            self._run_epoch(tools, state)
+            if self.team.is_leader:
+                state.save(checkpoint_file)
+            if stopped := self.team.gather(self.team.is_leader and not self.observer.on_epoch(state.history))[
+                0
+            ]:
+                break
+        if state.best_epoch is None:
+            raise Diverged(len(state.history))
+        self.model.load_state_dict(initial_weights | state.best_weights)
+        return Outcome(state.history, state.history[state.best_epoch - 1], stopped)
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        """The model's outputs in full precision, as `predict` will give them."""
+        return self._infer(
+            lambda batch: self.task.predict(self.model, batch), self.batches.plain, rows, False
+        )
+
+    def _remaining_epochs(self, state: Checkpoint) -> Iterator[_StageTools]:
+        for number, stage in enumerate(self.train.stages or [], 1):
+            tools = None
+            while not self._stage_is_over(number, stage, state.history):
+                tools = tools or self._start_stage(number, stage, state)
+                yield tools
+
+    def _stage_is_over(self, number: int, stage: Stage, history: list[Epoch]) -> bool:
+        own = [epoch for epoch in history if epoch.stage == number]
+        if not own:
+            return False
+        since_best = own[-1].epoch - max(own, key=self._standing).epoch
+        return len(own) >= stage.epochs or since_best >= (self.train.patience or math.inf)
+
+    def _standing(self, epoch: Epoch) -> tuple[float, float]:
+        """Larger is better. A small validation set gives many ties, which its loss decides."""
+        merit = self.task.merit(epoch.val)
+        return (merit, -epoch.val_loss) if math.isfinite(merit) else (-math.inf, -math.inf)
+
+    def _start_stage(self, number: int, stage: Stage, state: Checkpoint) -> _StageTools:
+        set_trainable(self.model, stage.unfreeze, self.train.unfreeze_from)
+        network: nn.Module = self.model
+        batches: ImageBatches | FeatureBatches = self.batches
+        if stage.unfreeze == 0 and self.train.views:
+            network = self.model.head
+            batches = FeatureBatches(
+                self.batches,
+                self.val_rows,
+                self.train.views,
+                lambda load, items: self._infer(lambda batch: self.model.backbone(batch.inputs), load, items),
+                self.hardware.device,
+            )
+        optimizer = make_optimizer(network, self.train, stage.lr or 0)
+        scaler = self.hardware.gradient_scaler()
+        if state.history and state.history[-1].stage == number:
+            restore_optimizer(optimizer, state.optimizer)
+            if state.scaler:
+                scaler.load_state_dict(state.scaler)
+        return _StageTools(
+            number, stage, network, self.team.synchronised(network), batches, optimizer, scaler
+        )
+
+    def _run_epoch(self, tools: _StageTools, state: Checkpoint) -> None:
+        started, number = time.perf_counter(), len(state.history) + 1
+        train_loss = self._train(tools, number, sum(epoch.stage == tools.number for epoch in state.history))
+        self.team.adopt_leaders_buffers(tools.network)
+        if not torch.nn.utils.get_total_norm(list(tools.network.parameters())).isfinite():
+            raise Diverged(number)
+        outputs = self._infer(
+            lambda batch: self.task.predict(tools.network, batch), tools.batches.plain, self.val_rows
+        )
+        val_loss, scores = self.task.score(outputs, self.val_rows)
+        epoch = Epoch(
+            epoch=number,
+            stage=tools.number,
+            lr=tools.optimizer.param_groups[0]["lr"],
+            train_loss=train_loss,
+            val_loss=val_loss,
+            val=scores,
+            seconds=time.perf_counter() - started,
+        )
+        state.history.append(epoch)
+        # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.
+        head_only = all(stage.unfreeze == 0 for stage in (self.train.stages or [])[: tools.number])
+        trained = self.model.head.state_dict(prefix="head.") if head_only else self.model.state_dict()
+        state.weights = snapshot(trained)
+        state.optimizer, state.scaler = optimizer_tensors(tools.optimizer), tools.scaler.state_dict()
+        if math.isfinite(self.task.merit(scores)) and max(state.history, key=self._standing) is epoch:
+            state.best_epoch, state.best_weights = number, state.weights
+
+    def _train(self, tools: _StageTools, number: int, done_in_stage: int) -> float:
+        count, team = len(tools.batches.train_rows), self.team
+        order = epoch_order(count, self.train.batch_size or count, self.seed, number, team.size)
+        shares = [team.share(positions) for positions in order]
+        # Seeding each epoch spares the checkpoint any generator state.
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, number, team.rank]).generate_state(1)[0]))
+        total = torch.zeros((), device=self.hardware.device)
+        for step, batch in enumerate(tools.batches.augmented(shares, number)):
+            if step == 0:  # not sooner: caching a view puts the model in evaluation mode
+                train_mode(self.model)
+            position, steps = done_in_stage * len(order) + step, tools.stage.epochs * len(order)
+            for group in tools.optimizer.param_groups:
+                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
+            with self.hardware.autocast():
+                loss = torch.stack(list(self.task.losses(tools.synchronised, batch).values())).sum()
+            # Gradients are averaged over workers, so a worker with more of the batch must weigh more.
+            tools.scaler.scale(loss * (len(shares[step]) * team.size / len(order[step]))).backward()
+            tools.scaler.step(tools.optimizer)
+            tools.scaler.update()
+            tools.optimizer.zero_grad()
+            total += loss.detach() * len(shares[step])
+            if team.is_leader:
+                self.observer.on_step(number - 1 + (step + 1) / len(order))
+        return sum(team.gather(total.item())) / count
+
+    def _infer(
+        self,
+        compute: Callable[[Batch], Tensor],
+        load: Callable[[list[np.ndarray]], Iterator[Batch]],
+        items: np.ndarray,
+        autocast: bool = True,
+    ) -> np.ndarray:
+        own, size = self.team.share(items), self.train.batch_size or len(items)
+        self.model.eval()
+        outputs = []
+        for batch in load([own[start : start + size] for start in range(0, len(own), size)]):
+            with torch.no_grad(), self.hardware.autocast() if autocast else nullcontext():
+                outputs.append(compute(batch))
+        return self.team.join(outputs)
