@@ -27,6 +27,28 @@ class Problem(Record):
     left_out: bool = False  # the file could not be used; too many of these stop the run
 
 
+class Outline(Record):
+    """A shape as the audit page draws it, in fractions of the image's width and height."""
+
+    label: str
+    box: tuple[float, float, float, float]  # left, top, right, bottom
+    polygons: list[list[tuple[float, float]]] = []
+
+
+class ShownImage(Record):
+    image: str
+    label: str  # the class, or the classes of its shapes
+    part: str  # in the first fold
+    outlines: list[Outline] = []
+
+
+class ImageSet(Record):
+    """Copies of one photo, shown side by side."""
+
+    images: list[ShownImage]
+    detail: str
+
+
 class AuditSummary(Stored):
     source_format: str
     task: str
@@ -40,6 +62,15 @@ class AuditSummary(Stored):
     findings: list[str]  # what was checked and found, as whole sentences
     warnings: list[str]  # what the user should act on, as whole sentences
     problems: list[Problem]
+    # Images by part. An image with shapes may count under several classes, so `counts` need not add up to it.
+    part_sizes: dict[str, int] = {}
+    class_groups: dict[str, int] = {}  # class → the groups that show it
+    folds: int = 1
+    conflicts: int = 0  # photos whose copies have different labels
+    # Bounded selections for the audit page.
+    sheet: list[ShownImage] = []
+    copy_examples: list[ImageSet] = []
+    conflict_examples: list[ImageSet] = []
 
 
 class Preprocessing(Record):

@@ -1,0 +1,214 @@
+"""From scanned files to usable rows, their groups, their splits and their pack."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from cropsweep.datasets.facts import Facts, Progress, find_copy_pairs, read_images, recall_facts
+from cropsweep.datasets.groups import (
+    Copy,
+    declared_groups,
+    link_equal,
+    merge,
+    require_column,
+    roboflow_sources,
+)
+from cropsweep.datasets.pack import pack_path, shapes_digest, write_pack
+from cropsweep.datasets.phrases import quoted
+from cropsweep.datasets.samples import Sample
+from cropsweep.datasets.scan import ImageFile, Scan, check_enough_usable, unreadable
+from cropsweep.datasets.split import Leaks, Split, Splitter, split_rule
+from cropsweep.datasets.summary import summarise
+from cropsweep.errors import InputError
+from cropsweep.job import Data
+from cropsweep.records import AuditSummary, Problem
+from cropsweep.storage import cache_folder
+
+
+@dataclass(eq=False)
+class Audit:
+    """The usable images. A row is an index into `samples`, every per-row list here, and the pack."""
+
+    data: Data
+    source_format: str
+    task: str
+    classes: list[str]
+    files: list[ImageFile]
+    facts: dict[str, Facts]  # by digest
+    copies: list[Copy]
+    groups: np.ndarray
+    splitter: Splitter
+    problems: list[Problem]
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return [file.sample for file in self.files]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [file.digest for file in self.files]
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each row's class index, or -1 where the labels are shapes."""
+        index = {name: number for number, name in enumerate(self.classes)}
+        return np.array([-1 if s.label is None else index[s.label] for s in self.samples], dtype=np.int64)
+
+    @cached_property
+    def summary(self) -> AuditSummary:
+        return summarise(self)
+
+    @property
+    def folds(self) -> int:
+        return self.splitter.rule.folds
+
+    def split(self, fold: int, leaks: Leaks) -> Split:
+        """The test rows are the same for both values of `leaks`."""
+        return self.splitter.split(fold, leaks)
+
+    def deep_range(self, rows: Iterable[int]) -> tuple[float, float] | None:
+        """The lowest and highest value in the 16-bit images among these rows, if there are any."""
+        ranges = [found for row in rows if (found := self.facts[self.digests[row]].deep_range)]
+        return (min(low for low, _ in ranges), max(high for _, high in ranges)) if ranges else None
+
+    def pack(self, height: int, width: int, progress: Progress | None = None) -> Path:
+        """The pack of all rows, fitted inside this size. It is built if the cache lacks it."""
+        return _ensure_pack(self.files, self.facts, (height, width), progress or _silent)
+
+
+def audit(
+    scan: Scan,
+    data: Data,
+    folds: int = 1,
+    pack_size: tuple[int, int] | None = None,
+    progress: Progress | None = None,
+) -> Audit:
+    """Find unreadable files and copies, then split. `pack_size` (height, width) packs in that pass."""
+    progress = progress or _silent
+    table = scan.table
+    # Settings are checked first, so that a slip in one does not wait for the pixels.
+    scanned = [file.sample for file in scan.files]
+    declared = dict(zip((s.image for s in scanned), declared_groups(scanned, data.group), strict=True))
+    rule = split_rule(scanned, data, folds)
+    classes = _in_order(table.classes, data.ordered)
+    for column in data.strata:
+        require_column(column, scanned, "data.strata")
+
+    candidates = sorted(scan.files, key=_content_order)
+    facts = recall_facts(list({file.digest for file in candidates}))
+    if pack_size:
+        _ensure_pack(candidates, facts, pack_size, progress)
+    else:
+        unseen = _distinct(file for file in candidates if file.digest not in facts)
+        deque(read_images(unseen, facts, None, progress), maxlen=0)
+
+    files = _readable(candidates, facts)
+    problems = scan.problems + [
+        unreadable(file.sample, reason) for file in scan.files if (reason := facts[file.digest].unreadable)
+    ]
+    check_enough_usable(len(files), problems)
+    samples = [file.sample for file in files]
+    classes = _occurring(classes, samples, table.task)
+
+    progress("Finding copies", 0, 1)
+    copies = _copies(files)
+    progress("Finding copies", 1, 1)
+    links = [
+        *((copy.first, copy.second) for copy in copies),
+        *link_equal(declared[sample.image] for sample in samples),
+        *link_equal(roboflow_sources(samples)),
+    ]
+    groups = merge(len(samples), links)
+    splitter = Splitter(rule, samples, classes, groups)
+    # A fold that cannot be made is reported now, not after others have trained.
+    for fold in range(folds):
+        splitter.split(fold, data.leaks)
+    return Audit(data, table.format, table.task, classes, files, facts, copies, groups, splitter, problems)
+
+
+def _silent(what: str, done: int, total: int) -> None:
+    pass
+
+
+def _content_order(file: ImageFile) -> tuple[str, ...]:
+    """Names come last, so renaming or moving files changes no split, pack or fingerprint."""
+    sample = file.sample
+    return file.digest, shapes_digest(sample.shapes), sample.label or "", sample.part or "", sample.image
+
+
+def _distinct(files: Iterable[ImageFile]) -> list[ImageFile]:
+    return [next(alike) for _, alike in groupby(files, key=lambda file: file.digest)]
+
+
+def _readable(files: Iterable[ImageFile], facts: dict[str, Facts]) -> list[ImageFile]:
+    """All but those known to be unreadable."""
+    return [file for file in files if not (file.digest in facts and facts[file.digest].unreadable)]
+
+
+def _ensure_pack(
+    files: Sequence[ImageFile], facts: dict[str, Facts], size: tuple[int, int], progress: Progress
+) -> Path:
+    def path_of_readable() -> Path:
+        return pack_path(((file.digest, file.sample.shapes) for file in _readable(files, facts)), *size)
+
+    path = path_of_readable()
+    if path.is_file() and all(file.digest in facts for file in files):
+        return path
+    samples: dict[str, list[Sample]] = {}
+    for file in files:
+        samples.setdefault(file.digest, []).append(file.sample)
+    decoded = read_images(_distinct(_readable(files, facts)), facts, size, progress)
+    # Decoding may find more unreadable files, so the pack's name is known only once it is written.
+    with TemporaryDirectory(prefix=".", dir=cache_folder("packs")) as folder:
+        draft = Path(folder) / "draft.arrow"
+        write_pack(draft, ((pixels, s.shapes) for digest, pixels in decoded for s in samples[digest]))
+        path = path_of_readable()
+        # Windows cannot replace a file that another run has mapped.
+        return path if path.is_file() else draft.replace(path)
+
+
+def _copies(files: Sequence[ImageFile]) -> list[Copy]:
+    first_row: dict[str, int] = {}
+    for row, file in enumerate(files):
+        first_row.setdefault(file.digest, row)
+    rows = list(first_row.values())
+    return [
+        *(Copy(first, second, "identical files") for first, second in link_equal(f.digest for f in files)),
+        *(Copy(rows[first], rows[second], why) for first, second, why in find_copy_pairs(list(first_row))),
+    ]
+
+
+def _in_order(classes: list[str], ordered: list[str] | bool) -> list[str]:
+    if isinstance(ordered, bool):
+        return classes
+    faults = {
+        "repeats {}": [name for name, times in Counter(ordered).items() if times > 1],
+        "names {}, which no image has": [name for name in ordered if name not in classes],
+        "leaves out {}": [name for name in classes if name not in ordered],
+    }
+    for fault, names in faults.items():
+        if names:
+            raise InputError(
+                f"data.ordered {fault.format(quoted(names))}. List each class once, from lowest to highest. "
+                f"The classes are {quoted(classes, most=20)}."
+            )
+    return list(ordered)
+
+
+def _occurring(classes: list[str], samples: Sequence[Sample], task: str) -> list[str]:
+    found = {sample.label for sample in samples} | {shape.label for s in samples for shape in s.shapes}
+    classes = [name for name in classes if name in found]
+    if task == "classify" and len(classes) < 2:
+        raise InputError(
+            f"Every usable image has the class {quoted(classes)}, and classification needs at least two. "
+            "Give the folder that holds one folder per class, or check data.label."
+        )
+    return classes

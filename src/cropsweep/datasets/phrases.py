@@ -1,0 +1,19 @@
+"""Counts and lists, as the audit's sentences give them."""
+
+from collections.abc import Iterable
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def listed(items: Iterable[str], most: int = 5) -> str:
+    """'a', 'a and b', 'a, b and c', or the first few 'and 7 more'."""
+    words = list(items)
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def quoted(names: Iterable[str], most: int = 5) -> str:
+    return listed((f"'{name}'" for name in names), most)

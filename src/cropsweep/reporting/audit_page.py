@@ -1,0 +1,39 @@
+"""audit.html: what the data holds and how it was split."""
+
+from collections import Counter
+from itertools import cycle
+
+from cropsweep.errors import InputError
+from cropsweep.reporting.pages import data_uri, render
+from cropsweep.runs import Run
+from cropsweep.storage import Location
+
+SHOWN_SIZES = 8
+SHOWN_PROBLEMS = 200
+# Bright, and none of them green or brown, so that they show on foliage and soil.
+OUTLINE_COLOURS = ("#ffe100", "#00e5ff", "#ff4fd8", "#ff7a00", "#6f8bff", "#ff2e2e", "#c08bff", "#ffffff")
+
+
+def write_audit_page(run: Run) -> Location:
+    summary = run.audit()
+    if summary is None:
+        raise InputError(f"{run.location} holds no audit. Give the folder that `cropsweep audit` wrote.")
+    samples = run.samples().select(["image", "width", "height"]).to_pydict()
+    sizes = dict(zip(samples["image"], zip(samples["width"], samples["height"], strict=True), strict=True))
+    thumbnails = run.thumbnails()
+    page = render(
+        "audit.html",
+        audit=summary,
+        parts=[part for part, images in summary.part_sizes.items() if images],
+        class_sizes={name: sum(part[name] for part in summary.counts.values()) for name in summary.classes},
+        sizes=sizes,
+        common_sizes=Counter(sizes.values()).most_common(SHOWN_SIZES),
+        distinct_sizes=len(set(sizes.values())),
+        smallest=min(sizes.values(), key=lambda size: size[0] * size[1]),
+        largest=max(sizes.values(), key=lambda size: size[0] * size[1]),
+        thumbnail=lambda image: data_uri(thumbnails[image], "image/jpeg"),
+        colours=dict(zip(summary.classes, cycle(OUTLINE_COLOURS))),
+        problems=sorted(summary.problems, key=lambda problem: not problem.left_out)[:SHOWN_PROBLEMS],
+    )
+    run.audit_page.write_bytes(page.encode())
+    return run.audit_page
