@@ -90,6 +90,12 @@ def upright_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if _orientation(image) >= 5 else image.size
 
 
+def exif_orientation(path: Path) -> int:
+    """The EXIF code, 1 to 8, of the turn from the stored pixels to the upright image."""
+    with _opened(path) as image:
+        return _orientation(image)
+
+
 def decode(source: Path | bytes, at_least: int | None = None) -> np.ndarray:
     """Upright (height, width, 3) RGB: uint8, or uint16 with the raw values for a 16-bit file.
 
@@ -107,7 +113,7 @@ def decode(source: Path | bytes, at_least: int | None = None) -> np.ndarray:
                 width, height = (max(1, side * at_least // longer) for side in image.size)
                 image.draft(None, (width, height))
             pixels = np.array(_as_srgb(image))
-    return np.ascontiguousarray(_turn_upright(pixels, orientation))
+    return np.ascontiguousarray(turn_upright(pixels, orientation))
 
 
 def fit(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -195,7 +201,7 @@ def _orientation(image: Image.Image) -> int:
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
-def _turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):

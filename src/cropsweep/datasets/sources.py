@@ -25,7 +25,19 @@ MAX_FILES = 2_000_000
 MAX_EXPANSION = 200
 _EXPANSION_EXEMPT_BYTES = 10**9
 
-_LABEL_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".txt", ".names", ".json", ".xml", ".yaml", ".yml")
+_LABEL_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".xls",
+    ".txt",
+    ".names",
+    ".labels",
+    ".json",
+    ".xml",
+    ".yaml",
+    ".yml",
+)
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _DOWNLOAD_THREADS = 16
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800

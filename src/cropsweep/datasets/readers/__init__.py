@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cropsweep.datasets.readers import class_folders, label_table
+from cropsweep.datasets.readers import class_folders, coco, label_table, labelme, voc, yolo
 from cropsweep.datasets.readers.files import SourceFiles
 from cropsweep.datasets.readers.label_table import cell_reader
 from cropsweep.datasets.readers.names import find_column, natural_order, part_named
@@ -17,17 +17,24 @@ __all__ = ["Rows", "cell_reader", "find_column", "natural_order", "part_named", 
 Reader = Callable[[SourceFiles, Data], SampleTable | None]
 
 # Tried in order: the formats with the most distinctive files come first.
-READERS: dict[str, Reader] = {
+SHAPE_READERS: dict[str, Reader] = {
+    "Labelme": labelme.read,
+    "COCO": coco.read,
+    "Pascal VOC": voc.read,
+    "YOLO": yolo.read,
+}
+CLASS_READERS: dict[str, Reader] = {
     "a label table (CSV, TSV or xlsx)": label_table.read,
     "a folder per class": class_folders.read,
 }
 
 
-def read_source(data: Data) -> SampleTable:
-    """Read `data.source` in whichever format its files show. No image's pixels are decoded."""
+def read_source(data: Data, task: str | None = None) -> SampleTable:
+    """Read `data.source` in whichever format its files show. No image's pixels are decoded.
+
+    Where a folder has both a class per image and shapes, the shapes are read unless `task` is "classify".
+    """
     files = SourceFiles(local_source(data.source))
-    if not files.given and not files.images:
-        raise InputError(f"{data.source} holds no images. Give the folder that holds images and labels.")
     if data.image or data.label:
         if table := label_table.read(files, data):
             return table
@@ -35,7 +42,10 @@ def read_source(data: Data) -> SampleTable:
             f"data.image and data.label name a table's columns, but {data.source} has no label table. "
             "Remove them, or give the table as the source."
         )
-    for read in READERS.values():
+    readers = CLASS_READERS if task == "classify" else SHAPE_READERS | CLASS_READERS
+    for read in readers.values():
         if table := read(files, data):
             return table
-    raise InputError(f"No labels were recognised in {data.source}. Give one of: {'; '.join(READERS)}.")
+    if not files.given and not files.images:
+        raise InputError(f"{data.source} holds no images. Give the folder that holds images and labels.")
+    raise InputError(f"No labels were recognised in {data.source}. Give one of: {'; '.join(readers)}.")

@@ -1,8 +1,14 @@
 """What every reader shares: gathering samples and problems into one sample table."""
 
+import os
+import posixpath
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from cropsweep.datasets.readers.files import SourceFiles
+from cropsweep.datasets.images import UnreadableImage
+from cropsweep.datasets.readers.files import SourceFiles, stem_of
 from cropsweep.datasets.readers.names import natural_order, plain
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.errors import InputError
@@ -47,6 +53,32 @@ class Collector:
         kept = self.samples[sample.image] = max(earlier, sample, key=lambda one: _HELD_OUT_RANK[one.part])
         side = f", in {kept.part}" if kept.part else ""
         self.note(sample.image, "listed twice", f"{where}: the image counts once{side}.")
+
+    def lose_unlabelled(self, suffix: str) -> None:
+        """Report the images that lie among labelled ones. Other folders may hold masks or previews."""
+        folders = {posixpath.dirname(image) for image in self.samples}
+        stems = {stem_of(problem.image) for problem in self.problems if problem.left_out}
+        for image in self.files.images:
+            if (
+                image not in self.samples
+                and posixpath.dirname(image) in folders
+                and stem_of(image) not in stems
+            ):
+                detail = f"It has no {suffix} file. If it shows no objects, save one without any."
+                self.lose(image, "no label", detail)
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """One bad label file or image costs that image, not the dataset."""
+        try:
+            yield
+        except UnreadableImage as error:
+            self.lose(name, "unreadable image", f"{Path(error.args[0]).name}: {error.reason}")
+        except InputError as error:
+            self.lose(name, "unreadable label", str(error).replace(f"{self.files.root}{os.sep}", ""))
+        except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            self.lose(name, "unreadable label", f"Not valid {self.format}: {cause}. Export it again.")
 
     def table(self) -> SampleTable:
         samples = [self.samples[image] for image in sorted(self.samples)]

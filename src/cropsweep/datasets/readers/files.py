@@ -7,11 +7,12 @@ import os
 import posixpath
 from collections import defaultdict
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from cropsweep.datasets.images import is_image_name, list_files
-from cropsweep.datasets.readers.names import tidy
+from cropsweep.datasets.readers.names import part_in_path, tidy
 from cropsweep.datasets.sources import dataset_folder
 from cropsweep.errors import InputError
 from cropsweep.storage import Location
@@ -38,6 +39,16 @@ class SourceFiles:
         names = [self.given] if self.given else self.names
         return [name for name in names if name.lower().endswith(suffixes)]
 
+    def path_of(self, name: str) -> Path:
+        return Path(os.path.normpath(self.root / name))
+
+    def name_of(self, path: Path) -> str:
+        return os.path.relpath(path, self.root).replace(os.sep, "/")
+
+    def images_named_like(self, label_file: str) -> list[str]:
+        """The best matches for a label file that shares its image's name, as `a.xml` does with `a.jpg`."""
+        return self.find_images(stem_of(label_file), label_file)
+
     def find_images(self, written: str, label_file: str = "", near: str = "") -> list[str]:
         """The images that best match a name in a label file: one, unless it is missing or ambiguous.
 
@@ -47,8 +58,8 @@ class SourceFiles:
         written = written.replace("\\", "/")
         exact = posixpath.normpath(posixpath.join(posixpath.dirname(label_file), written))
         if is_image_name(exact) and os.path.isfile(self.root / exact):  # noqa: PTH113 (never raises)
-            return [Path(os.path.relpath(self.root / exact, self.root)).as_posix()]
-        *folders, name = (step for step in _key(f"./{written}").split("/"))
+            return [self.name_of(self.root / exact)]
+        *folders, name = _key(written).split("/")
         candidates = self._by_name.get(name) or self._by_stem.get(name)
         if not candidates and is_image_name(name):
             candidates = self._by_stem.get(stem_of(name))
@@ -56,13 +67,19 @@ class SourceFiles:
             return []
         named = [step for step in folders if step not in ("", ".", "..")]
         nearby = set(_key(near or label_file).split("/")[:-1])
+        beside = _key(label_file).split("/")[:-1]
+        part = part_in_path(label_file)
         ranks = {}
         for image in candidates:
             actual = _key(image).split("/")[:-1]
-            shared = len(os.path.commonprefix([named[::-1], actual[::-1]]))
+            shared = len(list(takewhile(bool, map(str.__eq__, reversed(named), reversed(actual)))))
             # rust/1.jpg is missing, not healthy/1.jpg: a folder that exists here is not a stale one.
-            if shared == len(named) or named[-1 - shared] not in self._folders:
-                ranks[image] = (shared, len(nearby.intersection(actual)))
+            if shared < len(named) and named[-1 - shared] in self._folders:
+                continue
+            # Nor does a label in train/ belong to test/1.jpg.
+            if not shared and part and part_in_path(image) not in (None, part):
+                continue
+            ranks[image] = (shared, len(nearby.intersection(actual)), actual == beside)
         best = max(ranks.values(), default=None)
         return [image for image, rank in ranks.items() if rank == best]
 
@@ -94,10 +111,9 @@ def stem_of(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def read_bytes(path: Path, most: int = -1) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as stream:
-            return stream.read(most)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
 

@@ -6,7 +6,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
 
 from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers.collect import Collector
@@ -80,17 +79,8 @@ def _choose_tables(files: SourceFiles, data: Data) -> list[str]:
     if files.given:
         return files.ending(*TABLE_SUFFIXES, ".txt", ".tab", ".xls", ".ods", ".numbers")
     tables = [name for name in files.ending(*TABLE_SUFFIXES) if name.count("/") <= 1]
-    has_class_folders = (
-        len(
-            {
-                posixpath.dirname(image)
-                for image in files.images
-                if not part_named(posixpath.basename(posixpath.dirname(image)))
-            }
-            - {""}
-        )
-        > 1
-    )
+    folders = {posixpath.basename(posixpath.dirname(image)) for image in files.images}
+    has_class_folders = sum(bool(folder) and not part_named(folder) for folder in folders) > 1
     if has_class_folders and not (data.image or data.label):
         # Beside class folders a table may be anything, so it must plainly hold labels to be preferred.
         tables = [table for table in tables if _plainly_labels_images(files, table, data)]
@@ -158,8 +148,7 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
             found.lose(name, "no label", f"{where}: '{label_column}' is empty.")
         elif name:
             metadata = {column: cell for column, cell in row.items() if column not in used}
-            path = Path(posixpath.normpath(found.files.root / name))
-            by_image[name][line] = Sample(name, path, label, row_part, metadata)
+            by_image[name][line] = Sample(name, found.files.path_of(name), label, row_part, metadata)
     for name, repeats in by_image.items():
         first, *others = repeats.values()
         where = f"{table}, lines {', '.join(map(str, list(repeats)[:8]))}"
