@@ -9,6 +9,6 @@ from cropsweep.datasets.copies.search import CopyPair, find_copies
 from cropsweep.datasets.copies.signature import describe
 
 # Names the caches of signatures and pairs: raise it whenever either would change.
-REVISION = 1
+REVISION = 2
 
 __all__ = ["REVISION", "CopyPair", "describe", "find_copies"]

@@ -1,15 +1,22 @@
-"""Shortlist, align and confirm: the pairs of images that are copies of one photo."""
+"""Shortlist, align and verify: the pairs of images that are copies of one photo."""
 
-from collections.abc import Sequence
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from cropsweep.datasets.copies.alignment import align
-from cropsweep.datasets.copies.candidates import KeypointVotes
-from cropsweep.datasets.copies.overlay import overlay
+from cropsweep.datasets.copies.alignment import Alignment, align
+from cropsweep.datasets.copies.frames import FrameIndex, align_frames
+from cropsweep.datasets.copies.scenery import copies_among, group
 from cropsweep.datasets.copies.signature import Signature
+from cropsweep.datasets.copies.verification import Match, Verdict, explain, judge
+from cropsweep.datasets.copies.votes import KeypointVotes
+
+_MAX_ROUNDS = 4
+_CROWD = 4  # from this size a group is searched again, through this many of its members
 
 
 @dataclass(frozen=True)
@@ -20,18 +27,72 @@ class CopyPair:
 
 
 def find_copies(signatures: Sequence[bytes]) -> list[CopyPair]:
-    """Pairs of indices into `signatures` that show one photo."""
-    if len(signatures) < 2:
-        return []
-    load = lru_cache(256)(lambda image: Signature.from_bytes(signatures[image]))
-    images = np.arange(len(signatures))
-    pairs = {}
-    for image, others in KeypointVotes(map(load, range(len(images)))).shortlists(images, images):
-        for other in others:
-            key = min(image, other), max(image, other)
-            if key not in pairs:
-                first, second = map(load, key)
-                found = align(first, second)
-                confirmed = found and overlay(first, second, found.matrix).confirms
-                pairs[key] = f"{found.points} matching points" if found and confirmed else ""
-    return [CopyPair(*key, detail) for key, detail in sorted(pairs.items()) if detail]
+    """Pairs of indices into `signatures` that show one photo, in order, each with first < second.
+
+    The connected components of the pairs are the groups of copies; not every pair within a group is listed.
+    """
+    pairs = []
+    first_with: dict[bytes, int] = {}
+    for index in range(len(signatures)):
+        first = first_with.setdefault(hashlib.sha256(signatures[index]).digest(), index)
+        if first != index:
+            pairs.append(CopyPair(first, index, "same pixels"))
+    distinct = list(first_with.values())
+    if len(distinct) > 1:
+        search = _Search(lambda image: Signature.from_bytes(signatures[distinct[image]]), len(distinct))
+        pairs += [CopyPair(distinct[each.first], distinct[each.second], each.detail) for each in search.run()]
+    return sorted(pairs, key=lambda pair: (pair.first, pair.second))
+
+
+class _Search:
+    def __init__(self, load: Callable[[int], Signature], count: int) -> None:
+        self.load = lru_cache(256)(load)
+        self.count = count
+        self.votes = KeypointVotes(map(load, range(count)))
+        self.frames = FrameIndex(map(load, range(count)))
+        self.matches: dict[tuple[int, int], Match] = {}
+        self.aligned: set[tuple[int, int]] = set()
+
+    def run(self) -> list[Match]:
+        images = groups = np.arange(self.count)
+        for _ in range(_MAX_ROUNDS):
+            self._search(images, groups)
+            copies = copies_among(self.matches.values(), self.count)
+            before, groups = groups, group(copies, self.count)
+            # Close copies fill each other's shortlists, which hides the rest of their family.
+            images = _members_of_grown_crowds(before, groups)
+            if not len(images):
+                break
+        return copies
+
+    def _search(self, images: np.ndarray, groups: np.ndarray) -> None:
+        for image, others in self.votes.shortlists(images, groups):
+            for other in others:
+                first, second = min(image, other), max(image, other)
+                if (first, second) not in self.aligned:
+                    self.aligned.add((first, second))
+                    if alignment := align(self.load(first), self.load(second)):
+                        self._verify(first, second, alignment)
+        for image, other, turn in self.frames.shortlists(images, groups):
+            first, second, turn = (other, image, turn) if other < image else (image, other, turn.T)
+            known = self.matches.get((first, second))
+            if not known or known.verdict < Verdict.SAME_OVERLAP:
+                self._verify(first, second, align_frames(self.load(first), self.load(second), turn))
+
+    def _verify(self, first: int, second: int, alignment: Alignment) -> None:
+        evidence = self.load(first), self.load(second), alignment
+        verdict, known = judge(*evidence), self.matches.get((first, second))
+        if verdict and (not known or verdict > known.verdict):
+            detail = explain(*evidence) if verdict > Verdict.SHARED_OBJECT else ""
+            self.matches[first, second] = Match(first, second, verdict, alignment.points, detail)
+
+
+def _members_of_grown_crowds(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(after)[after]
+    taken: Counter[int] = Counter()
+    members = []
+    for image in np.flatnonzero((sizes >= _CROWD) & (sizes > np.bincount(before)[before])):
+        taken[after[image]] += 1
+        if taken[after[image]] <= _CROWD:
+            members.append(image)
+    return np.array(members, int)

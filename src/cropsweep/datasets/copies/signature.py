@@ -1,6 +1,7 @@
 """What is kept of an image: keypoints to align it by, and a thumbnail to confirm the alignment with."""
 
 import struct
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +15,15 @@ DETECTION_SIDE = 144
 THUMBNAIL_SIDE = 128
 MAX_KEYPOINTS = 128
 
-_HEADER = struct.Struct("<IIH")  # width, height, number of keypoints
+_HEADER = struct.Struct("<IIIfffI")  # width, height, checksum, colour, number of keypoints
 
 
 @dataclass
 class Signature:
     width: int
     height: int
+    checksum: int  # of the pixels, so that equal signatures mean equal images even when they are blank
+    colour: tuple[float, ...]  # mean red, green and blue
     keypoints: np.ndarray  # (N, 4) float32: x, y and size in thumbnail pixels, and angle in radians
     descriptors: np.ndarray  # (N, descriptors.LENGTH) int8
     encoded_thumbnail: bytes
@@ -37,25 +40,27 @@ class Signature:
         return content_mask(self.thumbnail)
 
     def to_bytes(self) -> bytes:
-        header = _HEADER.pack(self.width, self.height, len(self.keypoints))
+        header = _HEADER.pack(self.width, self.height, self.checksum, *self.colour, len(self.keypoints))
         keypoints = self.keypoints.astype("<f2").tobytes()
         return header + keypoints + self.descriptors.tobytes() + self.encoded_thumbnail
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Signature":
-        width, height, count = _HEADER.unpack_from(data)
+        width, height, checksum, *colour, count = _HEADER.unpack_from(data)
         keypoints = np.frombuffer(data, "<f2", count * 4, _HEADER.size).reshape(count, 4)
         offset = _HEADER.size + keypoints.nbytes
         vectors = np.frombuffer(data, np.int8, count * descriptors.LENGTH, offset)
         vectors = vectors.reshape(count, descriptors.LENGTH)
-        return cls(width, height, keypoints.astype(np.float32), vectors, bytes(data[offset + vectors.size :]))
+        encoded = bytes(data[offset + vectors.size :])
+        return cls(width, height, checksum, tuple(colour), keypoints.astype(np.float32), vectors, encoded)
 
 
 def describe(pixels: np.ndarray) -> bytes:
     """The signature of an upright uint8 RGB image of any size. Deterministic and thread-safe."""
     import cv2
 
-    grey = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2GRAY)
+    pixels = np.ascontiguousarray(pixels)
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     thumbnail = _resize(grey, THUMBNAIL_SIDE)
     detected_in = _resize(grey, DETECTION_SIDE)
     keypoints, histograms = _detect(detected_in)
@@ -63,8 +68,11 @@ def describe(pixels: np.ndarray) -> bytes:
     keypoints[:, :2] = (keypoints[:, :2] + 0.5) * scale - 0.5
     keypoints[:, 2] *= scale.mean()
     encoded = cv2.imencode(".jpg", thumbnail, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+    height, width = grey.shape
+    colour = cv2.mean(pixels)[:3]
+    vectors = descriptors.compress(histograms)
     return Signature(
-        grey.shape[1], grey.shape[0], keypoints, descriptors.compress(histograms), encoded
+        width, height, zlib.crc32(pixels.data), tuple(colour), keypoints, vectors, encoded
     ).to_bytes()
 
 
@@ -78,15 +86,13 @@ def _resize(grey: np.ndarray, side: int) -> np.ndarray:
     resized = cv2.resize(grey.astype(np.float32), (width, height), interpolation=interpolation)
     low, high = float(resized.min()), float(resized.max())
     gain = min(255 / max(high - low, 1), 4)
-    # A nearly blank image keeps its level, which is all that tells it from another.
-    offset = min(low, 255 - (high - low) * gain) if gain == 4 else 0
-    return cv2.convertScaleAbs(resized, alpha=gain, beta=offset - low * gain)
+    return cv2.convertScaleAbs(resized, alpha=gain, beta=-low * gain)
 
 
 def _detect(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import cv2
 
-    sift = cv2.SIFT.create(0, 3, 0.01, 10, 1.6, True)
+    sift = cv2.SIFT.create(4 * MAX_KEYPOINTS, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
     found, histograms = sift.detectAndCompute(grey, cv2.erode(content_mask(grey), np.ones((5, 5), np.uint8)))
     if not found:
         return np.empty((0, 4), np.float32), np.empty((0, 128), np.float32)

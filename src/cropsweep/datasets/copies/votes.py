@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from cropsweep.datasets.copies import descriptors
+from cropsweep.datasets.copies.alignment import poses_agree
 from cropsweep.datasets.copies.neighbours import DescriptorIndex
 from cropsweep.datasets.copies.signature import Signature
 
@@ -55,20 +56,3 @@ class KeypointVotes:
         support = np.bincount(first[agree], weights[second[agree]], len(own))
         order = np.argsort(-(support + weights), kind="stable")
         return list(dict.fromkeys(owners[order[support[order] > 0]].tolist()))[:SHORTLIST]
-
-
-def poses_agree(
-    source: np.ndarray, target: np.ndarray, mirrored: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> np.ndarray:
-    """Whether the transform that match `first` implies also explains match `second`, elsewhere in the image."""
-    sign = np.where(mirrored, -1, 1).astype(np.float32)
-    origins = source[:, 0] + 1j * sign * source[:, 1]
-    ends = target[:, 0] + 1j * target[:, 1]
-    turns = target[:, 2] / source[:, 2] * np.exp(1j * (target[:, 3] - sign * source[:, 3]))
-    step = ends[second] - ends[first]
-    miss = np.abs(step - turns[first] * (origins[second] - origins[first]))
-    return (
-        (mirrored[first] == mirrored[second])
-        & (np.abs(turns[second] - turns[first]) < 0.35 * np.abs(turns[first]))
-        & (miss < 0.25 * np.abs(step))
-    )
