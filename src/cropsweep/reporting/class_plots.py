@@ -49,7 +49,7 @@ def hardest(
     below = 0.5 * _inches(classes, 8) if slanted else 0
     figure.set_size_inches(column * len(classes) + _inches(names, 8) + 0.2, sum(heights) + below + 0.6)
     pictures, axes = figure.subplots(2, 1, height_ratios=heights)
-    pictures.imshow(np.hstack(tiles), aspect="auto", interpolation="none")
+    pictures.imshow(np.hstack([np.asarray(tile) for tile in tiles]), aspect="auto", interpolation="none")
     pictures.set_axis_off()
     _heat(axes, np.array(confidence), [[f"{share:.0%}" for share in row] for row in confidence])
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}

@@ -13,7 +13,7 @@ from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Table, Te
 from cropsweep.reporting.comparison import Evidence
 from cropsweep.reporting.statistics import group_draws
 from cropsweep.reporting.study import Entry, Study
-from cropsweep.reporting.wording import MEASURES, MISSING, Measure, count
+from cropsweep.reporting.wording import MEASURES, MISSING, Measure
 from cropsweep.tasks.class_metrics import class_scores, confusion, group_tallies, tally, tally_scores
 
 MOST_MISTAKES = 18
@@ -158,11 +158,16 @@ class ClassReport:
                 *(MEASURES[m].spread(found[m][:, n]) for m in metrics),
             ]
             # Shorter first puts whole numbers, such as days, in their order.
-            for n in sorted(range(len(names)), key=lambda n: len(names[n]) if names[n].isdigit() else 99)
+            for n in sorted(
+                range(len(names)), key=lambda n: len(str(names[n])) if str(names[n]).isdigit() else 99
+            )
             for entry, found in zip(self._shown, scores, strict=True)
         ]
         header = [column, "Variant", "Test images", *(MEASURES[metric].heading for metric in metrics)]
-        note = "Macro scores average over the classes that are true or predicted within each subset."
+        note = (
+            "Macro scores average over the classes that are true or predicted within a subset. Where a "
+            "subset lacks some classes, one stray prediction lowers them sharply, so read its accuracy."
+        )
         return Table(
             f"by-{column}", f"Test scores by {column}", header, rows, (0, 1), [note], folded=len(rows) > 40
         )
@@ -192,7 +197,7 @@ class ClassReport:
             if image in self._thumbnails
         ]
         title = f"The most confident mistakes of {model}"
-        caption = f"{title}: {len(rows)} of {count(len(wrong), 'mistake')}. Wrong labels often turn up here."
+        caption = f"{title}, which made {len(wrong):,} in all. Wrong labels often turn up here."
         header = ["Image", "True class", "Predicted class", "Confidence"]
         return [Gallery(caption, pictures), Table("mistakes", title, header, rows, (0, 1, 2), folded=True)]
 
@@ -219,7 +224,7 @@ class ClassReport:
             which = "each class" if len(drawn) == len(hardest) else f"{len(drawn)} classes"
             caption = (
                 f"The hardest test image of {which}, and the probability that each variant gives its true "
-                "class, as a mean over seeds. The hardest image is the one with the lowest mean over variants."
+                "class, as a mean over seeds. The hardest image has the lowest mean over variants."
             )
             data = {
                 "classes": [self._classes[self._labels[n]] for n in drawn],

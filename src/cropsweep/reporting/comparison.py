@@ -15,7 +15,7 @@ from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.wording import MEASURES, MISSING, amount, count, listing, p_value, setting
 from cropsweep.tasks.class_metrics import higher_is_better
 
-CHANCE = "cannot be told from chance"
+CHANCE = "could be chance"
 FEW_GROUPS = 10
 
 
@@ -57,9 +57,9 @@ class Comparison:
                 lines.append(f"{best.label} has a {outcome}.")
             else:
                 among = (
-                    " without a leaky split" if not best.leaky and any(e.leaky for e in study.scored) else ""
+                    ", leaky splits aside," if not best.leaky and any(e.leaky for e in study.scored) else ""
                 )
-                lines.append(f"The best variant{among} on validation data is {best.label}, with a {outcome}.")
+                lines.append(f"The best variant on validation data{among} is {best.label}, with a {outcome}.")
 
         verdicts: dict[str, list[str]] = {"better": [], "worse": [], CHANCE: []}
         for entry in study.distinct(study.scored):
@@ -74,7 +74,8 @@ class Comparison:
                 lines.append(f"{verdict.title()} than the base, by more than chance explains: {names}.")
         if verdicts[CHANCE]:
             lines.append(
-                f"The difference from the base {CHANCE} for {listing(verdicts[CHANCE], most=6)}. "
+                "The difference from the base cannot be told from chance for "
+                f"{listing(verdicts[CHANCE], most=6)}. "
                 "That does not show them to be equal: more test data or more seeds may separate them."
             )
         return lines + self._cautions()

@@ -74,8 +74,8 @@ def _training(study: Study, settings: TrialSettings) -> list[str]:
         details.append("classes weighted by their inverse frequency")
     stages = ", then for ".join(_stage(stage, train.unfreeze_from) for stage in train.stages or [])
     sentences = [
-        f"The {'base ' * (len(study.entries) > 1)}model, {model.name}{options}, started from {start} and took "
-        f"images of {height} × {width} pixels (height × width).",
+        f"The {'base ' * (len(study.entries) > 1)}model, {model.name}{options}, started from {start} "
+        f"and took images of {height} × {width} pixels (height × width).",
         f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listing(details)}.",
         _augmentation(train.augment),
     ]

@@ -60,9 +60,8 @@ def write_report(run: Run) -> Location:
     page = render(
         "report.html",
         title=run.location.name,
-        # The page is made to be sent on, so it leaves out the folders above the source.
         facts=[
-            "/".join(re.split(r"[/\\]", data.source.rstrip("/\\"))[-2:]),
+            _source_name(data.source),
             *([count(audit.images, "image")] if audit else []),
             *facts,
             count(len(study.trials), "final trial"),
@@ -77,6 +76,12 @@ def write_report(run: Run) -> Location:
     )
     run.report.write_bytes(page.encode())
     return run.report
+
+
+def _source_name(source: str) -> str:
+    """The page is made to be sent on, so it names the source without the folders above it."""
+    parts = re.split(r"[/\\]", source.rstrip("/\\"))
+    return "/".join(parts[-2:]) if "." in parts[-1] else parts[-1]
 
 
 def _write_tables(folder: Location, tables: list[Table], synthetic: bool) -> dict[int, Exhibit]:

@@ -33,7 +33,11 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.name} (leaky split)" if self.leaky else self.name
+        """The name, with what it does not tell: which model the base is, and whether the split leaks."""
+        notes = ["leaky split"] if self.leaky else []
+        if self.variant.kind == "base" and self.settings and self.settings.model.name not in self.name:
+            notes.insert(0, self.settings.model.name)
+        return f"{self.name} ({', '.join(notes)})" if notes else self.name
 
     @property
     def settings(self) -> TrialSettings | None:

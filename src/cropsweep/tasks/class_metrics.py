@@ -41,8 +41,8 @@ def group_tallies(
     np.add.at(tallies, (groups, labels), 1)
     np.add.at(tallies, (groups, num_classes + predicted), 1)
     np.add.at(tallies, (groups, 2 * num_classes + labels), distance == 0)
-    np.add.at(tallies, (groups, -2), distance)
-    np.add.at(tallies, (groups, -1), distance**2)
+    tallies[:, -2] = np.bincount(groups, distance)
+    tallies[:, -1] = np.bincount(groups, distance**2)
     return tallies
 
 
