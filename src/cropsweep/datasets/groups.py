@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cropsweep.datasets.readers.names import find_column, plain
+from cropsweep.datasets.readers.names import find_column, plain, tidy
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError, suggest
 
@@ -42,7 +42,7 @@ def declared_groups(samples: Sequence[Sample], group: str | None) -> list[str | 
     columns = metadata_columns(samples)
     if plain(group) in map(plain, columns):
         column = require_column(group, samples, "data.group")
-        return [sample.metadata.get(column, "").strip() or None for sample in samples]
+        return [tidy(sample.metadata.get(column, "")) or None for sample in samples]
 
     as_column = f" If a column was meant: {suggest(group, columns)}" if columns else ""
     try:

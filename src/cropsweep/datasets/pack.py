@@ -64,10 +64,11 @@ class Pack:
         """A read-only (height, width, 3) view, uint8 or uint16."""
         batch, at = self._find(row)
         height, width, deep = (batch.column(name)[at].as_py() for name in ("height", "width", "deep"))
-        content = batch.column("pixels")[at].as_buffer()
-        return np.frombuffer(content, np.uint16 if deep else np.uint8, height * width * 3).reshape(
-            height, width, 3
-        )
+        # Indexing the column would copy the image, so its buffers are read directly.
+        _, offsets, content = batch.column("pixels").buffers()
+        start = int(np.frombuffer(offsets, np.int64, 1, 8 * at)[0])
+        values = np.frombuffer(content, np.uint16 if deep else np.uint8, height * width * 3, start)
+        return values.reshape(height, width, 3)
 
     def shapes(self, row: int) -> list[Shape]:
         batch, at = self._find(row)
