@@ -1,6 +1,6 @@
 """Recall, false merges and CPU time of copy detection, on public photos and synthetic copies of them.
 
-    python benchmarks/copies.py DATA [--photos 300] [--seed 1] [--only recall props ...]
+    python benchmarks/copies.py DATA [--photos 300] [--seed 1] [--only recall props ...] [--growth 20000]
 
 DATA holds coffee-leaves, apple-leaves and strawberry-boxes. Seed 0 was used to choose the thresholds.
 """
@@ -206,9 +206,8 @@ def measure(images: Iterable[Image]) -> Outcome:
     return Outcome(photo_numbers, kinds, groups.tolist(), describe_seconds, search_seconds)
 
 
-def strawberries(folder: Path) -> tuple[Outcome, int, int]:
+def strawberries(paths: list[Path]) -> tuple[Outcome, int, int]:
     """The outcome, and how many source photos that cross splits are wholly grouped, of how many."""
-    paths = sorted(folder.glob("*/images/*.jpg"))
     sources = np.unique([path.name.split(".rf.")[0] for path in paths], return_inverse=True)[1].tolist()
     outcome = measure((source, "exported", read(path)) for source, path in zip(sources, paths, strict=True))
     splits, groups = defaultdict(set), defaultdict(set)
@@ -261,6 +260,34 @@ def scenes(data: Path, count: int, seed: int) -> Iterator[tuple[str, str, Iterab
     yield "plain", "coffee-leaves at 32×16", with_copies(tiny, random, ["flipped"])
 
 
+def distorted(pixels: np.ndarray, random: Random) -> np.ndarray:
+    """A photo bent too far to be a copy, which stands in for another photo of the same kind."""
+    rows, columns = np.indices((384, 512), np.float32)
+    bend = cv2.resize(
+        random.normal(0, 0.07, (7, 9, 2)).astype(np.float32), (512, 384), interpolation=cv2.INTER_CUBIC
+    )
+    x, y = (columns / 512 + bend[..., 0]) * pixels.shape[1], (rows / 384 + bend[..., 1]) * pixels.shape[0]
+    return cv2.remap(pixels, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT_101)
+
+
+def padded_to(count: int, data: Path, originals: int, seed: int) -> Iterator[Image]:
+    """Coffee leaves with a copy each, among distorted leaves and strawberries: `count` images in all."""
+    random = np.random.default_rng(seed)
+    yield from with_copies(photos(data / "coffee-leaves", originals, seed), random)
+    paths = sorted([*data.glob("coffee-leaves/leaf/*.jpg"), *data.glob("strawberry-boxes/*/images/*.jpg")])
+    for photo in range(2 * originals, count):
+        yield photo, "original", distorted(read(paths[random.integers(len(paths))]), random)
+
+
+def report_growth(count: int, data: Path, seed: int) -> None:
+    seconds = []
+    for size in (count // 10, count):
+        outcome = measure(padded_to(size, data, min(count // 25, 400), seed))
+        report("growth (synthetic copies and distorted photos)", outcome)
+        seconds.append(outcome.describe_seconds + outcome.search_seconds)
+    print(f"  ten times the images took {seconds[1] / seconds[0]:.1f} times the CPU time")
+
+
 def main() -> None:
     parts = ["recall", "orphans", "crowds", "props", "plain", "strawberry"]
     parser = argparse.ArgumentParser(
@@ -270,13 +297,20 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--growth", type=int, metavar="N", help="instead, time N images against a tenth as many"
+    )
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
+    if arguments.growth:
+        report_growth(arguments.growth, arguments.data, arguments.seed)
+        arguments.only = []
     for part, title, images in scenes(arguments.data, arguments.photos, arguments.seed):
         if part in arguments.only:
             report(f"{title} (synthetic copies)", measure(images))
     if "strawberry" in arguments.only:
-        outcome, caught, crossing = strawberries(arguments.data / "strawberry-boxes")
+        paths = sorted(arguments.data.glob("strawberry-boxes/*/images/*.jpg"))
+        outcome, caught, crossing = strawberries(paths)
         report("strawberry-boxes", outcome)
         print(f"  caught {caught} of {crossing} source photos that cross splits")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB (on Linux)")

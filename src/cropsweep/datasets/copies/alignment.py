@@ -52,7 +52,7 @@ def align(first: Signature, second: Signature) -> Alignment | None:
 def poses_agree(
     source: np.ndarray, target: np.ndarray, mirrored: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
-    """Whether the transform that match `first` implies also explains match `second`, elsewhere in the image."""
+    """Whether the transform that match `first` implies also explains match `second`, some way off."""
     sign = np.where(mirrored, -1, 1).astype(np.float32)
     origins = source[:, 0] + 1j * sign * source[:, 1]
     ends = target[:, 0] + 1j * target[:, 1]
@@ -67,7 +67,7 @@ def poses_agree(
 
 
 def _fit(source: np.ndarray, target: np.ndarray, mirrored: bool) -> np.ndarray | None:
-    """A similarity transform by RANSAC, or an affine one where a change of aspect ratio explains much more."""
+    """A similarity transform by RANSAC, or an affine one where stretching explains many more points."""
     import cv2
 
     mirror = np.array([1, -1 if mirrored else 1, 1], np.float32)

@@ -20,7 +20,7 @@ _MIRROR = np.diag([-1, 1])
 
 
 def _frequencies() -> np.ndarray:
-    """The lowest (down, across) cosines, laid out as a descriptor: those a mirror leaves unchanged come first."""
+    """The lowest (down, across) cosines, laid out as a descriptor: even ones first."""
     lowest = sorted(np.ndindex(16, 16), key=lambda pair: np.hypot(*pair))[1:]
     even, odd = ([pair for pair in lowest if pair[1] % 2 == parity] for parity in (0, 1))
     return np.array(even[: descriptors.EVEN] + odd[: descriptors.LENGTH - descriptors.EVEN]).T
@@ -34,7 +34,7 @@ class FrameIndex:
         self.index = DescriptorIndex(np.concatenate([_describe_frame(each.thumbnail) for each in signatures]))
 
     def shortlists(self, images: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
-        """(image, a look-alike in another group, the turn that takes the look-alike's frame to the image's)."""
+        """(image, a look-alike in another group, the turn from the look-alike's frame to the image's)."""
         rows = images * len(_TURNS)
         neighbours, similarities = self.index.search(rows, groups.repeat(len(_TURNS)), SHORTLIST)
         for query, rank in np.argwhere(similarities > _MIN_SIMILARITY):

@@ -1,4 +1,4 @@
-"""Approximate nearest neighbours among descriptors, at a cost per descriptor that barely grows with their number."""
+"""Approximate nearest neighbours among descriptors, at a nearly constant cost per descriptor."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class DescriptorIndex:
 
         Both are (queries, count), best first. A similarity of 0 marks a place that was not filled.
         """
-        # Similarity and row share one integer, so that one sort orders both and breaks ties the same way anywhere.
+        # Similarity and row share one integer, so one sort orders both and always breaks ties alike.
         best = np.zeros((len(queries), count), np.int64)
         probes = self.probes[queries]
         visits = _rows_by_label(probes.ravel(), self.cell_count)

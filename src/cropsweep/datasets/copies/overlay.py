@@ -29,10 +29,11 @@ def overlay(first: Signature, second: Signature, matrix: np.ndarray) -> Overlay:
     import cv2
 
     area_ratio = abs(float(np.linalg.det(matrix[:, :2])))
+    # Compare at the coarser of the two resolutions.
     if area_ratio > 1:
         first, second, matrix, area_ratio = second, first, cv2.invertAffineTransform(matrix), 1 / area_ratio
     size = second.thumbnail.shape[::-1]
-    moved = first.thumbnail.astype(np.float32)
+    moved: np.ndarray = first.thumbnail.astype(np.float32)
     if area_ratio < 0.8:
         moved = cv2.GaussianBlur(moved, (0, 0), 0.5 * np.sqrt(1 / area_ratio - 1))
     moved = cv2.warpAffine(moved, matrix, size, borderMode=cv2.BORDER_REPLICATE)

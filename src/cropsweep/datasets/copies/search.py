@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from cropsweep.datasets.copies.alignment import Alignment, align
 from cropsweep.datasets.copies.frames import FrameIndex, align_frames
-from cropsweep.datasets.copies.scenery import copies_among, group
+from cropsweep.datasets.copies.scenery import copies_among, group, wider_views
 from cropsweep.datasets.copies.signature import Signature
 from cropsweep.datasets.copies.verification import Match, Verdict, explain, judge
 from cropsweep.datasets.copies.votes import KeypointVotes
@@ -68,23 +69,29 @@ class _Search:
     def _search(self, images: np.ndarray, groups: np.ndarray) -> None:
         for image, others in self.votes.shortlists(images, groups):
             for other in others:
-                first, second = min(image, other), max(image, other)
-                if (first, second) not in self.aligned:
-                    self.aligned.add((first, second))
-                    if alignment := align(self.load(first), self.load(second)):
-                        self._verify(first, second, alignment)
+                self._compare(*sorted((image, other)))
         for image, other, turn in self.frames.shortlists(images, groups):
             first, second, turn = (other, image, turn) if other < image else (image, other, turn.T)
             known = self.matches.get((first, second))
             if not known or known.verdict < Verdict.SAME_OVERLAP:
                 self._verify(first, second, align_frames(self.load(first), self.load(second), turn))
+        for wider in wider_views(self.matches.values()).values():
+            for first, second in pairwise(wider):
+                self._compare(first, second)
+
+    def _compare(self, first: int, second: int) -> None:
+        if (first, second) not in self.aligned:
+            self.aligned.add((first, second))
+            if alignment := align(self.load(first), self.load(second)):
+                self._verify(first, second, alignment)
 
     def _verify(self, first: int, second: int, alignment: Alignment) -> None:
         evidence = self.load(first), self.load(second), alignment
         verdict, known = judge(*evidence), self.matches.get((first, second))
         if verdict and (not known or verdict > known.verdict):
             detail = explain(*evidence) if verdict > Verdict.SHARED_OBJECT else ""
-            self.matches[first, second] = Match(first, second, verdict, alignment.points, detail)
+            area_ratio = abs(np.linalg.det(alignment.matrix[:, :2]))
+            self.matches[first, second] = Match(first, second, verdict, alignment.points, area_ratio, detail)
 
 
 def _members_of_grown_crowds(before: np.ndarray, after: np.ndarray) -> np.ndarray:

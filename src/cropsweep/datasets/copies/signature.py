@@ -92,6 +92,7 @@ def _resize(grey: np.ndarray, side: int) -> np.ndarray:
 def _detect(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import cv2
 
+    # The contrast threshold is a quarter of the usual one, because healthy leaves are smooth.
     sift = cv2.SIFT.create(4 * MAX_KEYPOINTS, 3, 0.01, 10, 1.6, enable_precise_upscale=True)
     found, histograms = sift.detectAndCompute(grey, cv2.erode(content_mask(grey), np.ones((5, 5), np.uint8)))
     if not found:
@@ -104,7 +105,7 @@ def _detect(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _spread_out(positions: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-    """Order keypoints by strength, discounting crowded ones, so that a printed ruler cannot take every place."""
+    """Order keypoints by strength, discounting crowded ones, so that a ruler cannot take every place."""
     order = np.argsort(-strengths, kind="stable")
     x, y = positions[order].T
     near = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 < (DETECTION_SIDE / 9) ** 2

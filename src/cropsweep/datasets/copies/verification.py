@@ -17,8 +17,11 @@ _MANY_POINTS = 8
 class Verdict(IntEnum):
     SHARED_OBJECT = 1  # part of the images is the same and much is not
     BLEMISHED = 2  # the same but for a small patch: a stamp on a copy, or another seedling in the same pot
-    SAME_OVERLAP = 3  # the same wherever they overlap
-    SAME_FRAME = 4  # the same, and they overlap nearly everywhere
+    SMALL_OVERLAP = (
+        3  # the same in a strip: two crops of one photo, or a ruler above one leaf and below another
+    )
+    SAME_OVERLAP = 4  # the same wherever they overlap
+    SAME_FRAME = 5  # the same, and they overlap nearly everywhere
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Match:
     second: int
     verdict: Verdict
     points: np.ndarray  # as in Alignment
+    area_ratio: float  # the area of what the first image shows over that of the second
     detail: str
 
 
@@ -46,6 +50,8 @@ def judge(first: Signature, second: Signature, alignment: Alignment) -> Verdict 
 def _degree_of_sameness(seen: Overlay) -> Verdict:
     if seen.clash > 24 or seen.conflict > 0.08:
         return Verdict.BLEMISHED
+    if seen.overlap < 0.65:
+        return Verdict.SMALL_OVERLAP
     return Verdict.SAME_FRAME if seen.coverage > 0.9 else Verdict.SAME_OVERLAP
 
 

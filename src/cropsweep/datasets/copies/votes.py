@@ -16,7 +16,7 @@ _MAX_MATCHES = 400
 
 
 class KeypointVotes:
-    """Keypoints vote for the images that hold their nearest neighbours; votes count when they agree on a pose."""
+    """Keypoints vote for the images that hold their nearest neighbours; votes must agree on a pose."""
 
     def __init__(self, signatures: Iterable[Signature]) -> None:
         keypoints, vectors = zip(
