@@ -2,8 +2,8 @@
 
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles
+from cropsweep.datasets.readers.label_table import add_metadata
 from cropsweep.datasets.readers.names import part_named, plain, tidy
-from cropsweep.datasets.readers.rows import TABLE_SUFFIXES
 from cropsweep.datasets.samples import Part, Sample, SampleTable
 from cropsweep.job import Data
 
@@ -18,7 +18,6 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
         return None
     found = Collector(files, "class folders")
     parts = _part_folders(folders)
-    held_classes = {steps[1] for steps in folders.values() if len(steps) > 1 and steps[0] in parts}
     # Some datasets nest the other way round: rust/train, rust/test.
     split_inside = all(len(steps) > 1 and part_named(steps[1]) for steps in folders.values() if steps)
     unlabelled = _unlabelled_tests(folders, parts)
@@ -35,7 +34,7 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
             doubled = len(steps) > 2 and plain(steps[1]) in (plain(steps[0]), "images")
             steps = steps[2 if doubled else 1 :]
         elif steps and parts:
-            if "train" in parts.values() or steps[0] not in held_classes:
+            if "train" in parts.values():
                 found.lose(image, "outside the split", f"Move it into one of: {', '.join(parts)}.")
                 continue
             part = "train"
@@ -45,9 +44,7 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
             found.add(Sample(image, files.root / image, tidy(steps[0]), part))
         else:
             found.lose(image, "no label", "It is not in a class folder.")
-    for table in files.ending(*TABLE_SUFFIXES):
-        if "/" not in table:
-            found.note(table, "table not used", "Folders gave the labels. To use the table, set data.label.")
+    add_metadata(found, data)
     return found.table()
 
 

@@ -69,7 +69,9 @@ def _add_file(found: Collector, name: str, part: Part | None) -> None:
     # instances_val2017.json describes the folder val2017.
     near = "/".join([posixpath.dirname(name), stem_of(name).rpartition("_")[2], _part_of(name) or "", ""])
     for key, entry in images.items():
-        if not (image := found.locate(written[key], name, name, near)):
+        if not (
+            image := found.only_match(found.files.find_images(written[key], name, near), written[key], name)
+        ):
             continue
         with found.reading(image):
             drawings = [_drawing(annotation, classes) for annotation in annotations[key]]

@@ -31,15 +31,14 @@ class Collector:
     def lose(self, name: str, problem: str, detail: str) -> None:
         self.note(name, problem, detail, left_out=True)
 
-    def locate(self, written: str, label_file: str, where: str, near: str = "") -> str | None:
+    def only_match(self, matches: list[str], written: str, where: str) -> str | None:
         """The one image that a label means, or None with the problem recorded."""
-        matches = self.files.find_images(written, label_file, near)
         if len(matches) == 1:
             return matches[0]
         if matches:
             self.lose(written, "ambiguous image", f"{where} could mean {matches[0]} or {matches[1]}.")
         else:
-            self.lose(written or where, "missing image", f"{where} names an image that is not there.")
+            self.lose(written or where, "missing image", f"{where} labels an image that is not there.")
         return None
 
     def add(self, sample: Sample, where: str = "The source") -> None:

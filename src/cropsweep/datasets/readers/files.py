@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import posixpath
+import re
 from collections import defaultdict
 from functools import cached_property
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from cropsweep.datasets.readers.names import part_in_path, tidy
 from cropsweep.datasets.sources import dataset_folder
 from cropsweep.errors import InputError
 from cropsweep.storage import Location
+
+_MASK_FOLDER = re.compile(r"(.*[_ -])?masks?|segmentation(class|object).*")
 
 
 class SourceFiles:
@@ -47,7 +50,18 @@ class SourceFiles:
 
     def images_named_like(self, label_file: str) -> list[str]:
         """The best matches for a label file that shares its image's name, as `a.xml` does with `a.jpg`."""
-        return self.find_images(stem_of(label_file), label_file)
+        return self._search(stem_of(label_file), label_file)
+
+    def images_labelled_by(self, label_file: str, stated: str) -> list[str]:
+        """For a format with a file per image. Pairs get renamed, so the name `stated` inside comes second."""
+        stated = stated.replace("\\", "/")
+        if namesakes := self.images_named_like(label_file):
+            agreeing = [
+                image for image in namesakes if posixpath.basename(image) == posixpath.basename(stated)
+            ]
+            return agreeing or namesakes
+        others = self._stems_by_suffix.get(posixpath.splitext(label_file)[1], ())
+        return [] if stem_of(stated) in others else self.find_images(stated, label_file)
 
     def find_images(self, written: str, label_file: str = "", near: str = "") -> list[str]:
         """The images that best match a name in a label file: one, unless it is missing or ambiguous.
@@ -58,49 +72,66 @@ class SourceFiles:
         written = written.replace("\\", "/")
         exact = posixpath.normpath(posixpath.join(posixpath.dirname(label_file), written))
         if is_image_name(exact) and os.path.isfile(self.root / exact):  # noqa: PTH113 (never raises)
-            return [self.name_of(self.root / exact)]
-        *folders, name = _key(written).split("/")
-        candidates = self._by_name.get(name) or self._by_stem.get(name)
-        if not candidates and is_image_name(name):
-            candidates = self._by_stem.get(stem_of(name))
-        if not candidates:
-            return []
-        named = [step for step in folders if step not in ("", ".", "..")]
-        nearby = set(_key(near or label_file).split("/")[:-1])
-        beside = _key(label_file).split("/")[:-1]
-        part = part_in_path(label_file)
+            return [
+                self.name_of(self.root / exact) if exact.startswith(("..", "/")) or ":" in exact else exact
+            ]
+        return self._search(written, label_file, near)
+
+    def _search(self, written: str, label_file: str, near: str = "") -> list[str]:
+        name = _key(posixpath.basename(written))
+        beside, nearby = _folders_of(label_file), _folders_of(near or label_file)
+        named = _folders_of(written) or beside[-1:]
+        keys = [name, stem_of(name)] if is_image_name(name) else [name]
+        key = next((key for key in keys if (key, None) in self._index), "")
+        # Looking in one folder first keeps this quick where every plant's folder has an rgb.jpg.
+        candidates = self._index.get((key, (named or nearby or [""])[-1])) or self._index.get((key, None), [])
+        own_part, near_part = part_in_path(label_file), part_in_path(near or label_file)
         ranks = {}
         for image in candidates:
-            actual = _key(image).split("/")[:-1]
+            actual, part = _folders_of(image), part_in_path(image)
             shared = len(list(takewhile(bool, map(str.__eq__, reversed(named), reversed(actual)))))
+            differing = named[-1 - shared] if shared < len(named) else None
             # rust/1.jpg is missing, not healthy/1.jpg: a folder that exists here is not a stale one.
-            if shared < len(named) and named[-1 - shared] in self._folders:
+            if differing in self._folders and differing not in actual:
                 continue
-            # Nor does a label in train/ belong to test/1.jpg.
-            if not shared and part and part_in_path(image) not in (None, part):
+            # Nor does a label in train/ belong to test/1.jpg, or to its own mask.
+            if own_part and part not in (None, own_part, part_in_path(written)):
                 continue
-            ranks[image] = (shared, len(nearby.intersection(actual)), actual == beside)
+            if not shared and any(map(_MASK_FOLDER.fullmatch, actual)):
+                continue
+            ranks[image] = (
+                shared,
+                not near and actual == beside,
+                part is not None and part == near_part,
+                len(set(nearby) & set(actual)),
+            )
         best = max(ranks.values(), default=None)
         return [image for image, rank in ranks.items() if rank == best]
 
     @cached_property
     def _folders(self) -> set[str]:
-        folders = {posixpath.dirname(image) for image in self.images}
-        return {step for folder in folders for step in _key(folder).split("/")}
+        return {folder for image in self.images for folder in _folders_of(image)}
 
     @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
+    def _index(self) -> dict[tuple[str, str | None], list[str]]:
+        """Images by name and by stem: in any folder (None), and in a folder of a given name."""
         index = defaultdict(list)
         for image in self.images:
-            index[_key(posixpath.basename(image))].append(image)
-        return index
+            *_, folder, name = _key(f"/{image}").split("/")
+            for key in product((name, stem_of(name)), (None, folder)):
+                index[key].append(image)
+        return dict(index)
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for name, images in self._by_name.items():
-            index[stem_of(name)] += images
-        return index
+    def _stems_by_suffix(self) -> dict[str, set[str]]:
+        stems = defaultdict(set)
+        for name in self.names:
+            stems[posixpath.splitext(name)[1]].add(stem_of(name))
+        return stems
+
+
+def _folders_of(name: str) -> list[str]:
+    return [step for step in _key(name).split("/")[:-1] if step not in ("", ".", "..")]
 
 
 def _key(name: str) -> str:

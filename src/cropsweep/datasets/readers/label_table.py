@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers.collect import Collector
@@ -126,6 +127,8 @@ def _only(candidates: list[str], key: str, rows: Rows, example: str = "") -> str
 
 
 def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part | None) -> None:
+    if any(map(is_image_name, rows.columns)):
+        raise InputError("There is no header. Add a first row that names the columns, such as image,label.")
     if not rows.by_line:
         raise InputError("There is a header but no rows. Add a row per image.")
     if {"xmin", "ymin", "xmax", "ymax"} <= set(map(plain, rows.columns)) and not data.label:
@@ -135,7 +138,7 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
     called_label = [name for name in rows.columns if plain(name) in _LABEL_COLUMNS]
     label_column = find_column(data.label or _only(called_label, "label", rows), rows.columns)
     used = {label_column} if _PLACEHOLDER.search(image) else {label_column, find_column(image, rows.columns)}
-    part_column = _part_column(rows)
+    part_column = _part_column(found, table, rows, data)
 
     by_image: dict[str, dict[int, Sample]] = defaultdict(dict)
     for line, row in rows.by_line.items():
@@ -143,7 +146,9 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
         label = _without_decimals(row[label_column])
         row_part = part_named(row[part_column]) if part_column else part
         written = image_of(row)
-        name = found.locate(written, table, where, near=f"{row_part or ''}/{label}/")
+        name = found.only_match(
+            found.files.find_images(written, table, f"{row_part or ''}/{label}/"), written, where
+        )
         if name and not label:
             found.lose(name, "no label", f"{where}: '{label_column}' is empty.")
         elif name:
@@ -159,10 +164,34 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
             found.add(sample, where)
 
 
-def _part_column(rows: Rows) -> str | None:
+def _part_column(found: Collector, table: str, rows: Rows, data: Data) -> str | None:
     for column in rows.columns:
         if plain(column) in _PART_COLUMNS:
             values = {row[column] for row in rows.by_line.values()}
-            if all(map(part_named, values)):
+            others = sorted(value for value in values if not part_named(value))
+            if not others:
                 return column
+            if len(others) < len(values) and data.split is None:
+                detail = f"'{column}' holds '{others[0]}', which is not train, val or test."
+                found.note(table, "split column not used", detail)
     return None
+
+
+def add_metadata(found: Collector, data: Data) -> None:
+    """Give images labelled by their folders the columns of any table beside them that names them."""
+    for table in [name for name in found.files.ending(*TABLE_SUFFIXES) if "/" not in name]:
+        described = 0
+        with suppress(InputError):  # it may not be about the images at all
+            rows = _read(found.files, table, data)
+            column = _only(_image_columns(rows), "image", rows)
+            for row in rows.by_line.values():
+                matches = found.files.find_images(row[column])
+                if len(matches) == 1 and (sample := found.samples.get(matches[0])):
+                    sample.metadata |= {name: cell for name, cell in row.items() if name != column}
+                    described += 1
+        if not described:
+            found.note(table, "table not used", "Folders gave the labels. To use the table, set data.label.")
+    # The code that groups and reports by a column expects every image to have it.
+    columns = dict.fromkeys((name for sample in found.samples.values() for name in sample.metadata), "")
+    for sample in found.samples.values():
+        sample.metadata = columns | sample.metadata

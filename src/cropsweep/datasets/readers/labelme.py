@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.images import MAX_PIXELS, decode, is_image_name
+from cropsweep.datasets.images import MAX_PIXELS, decode
 from cropsweep.datasets.readers.canvas import Canvas, Drawing, as_points, canvas_of, encode_mask, place
 from cropsweep.datasets.readers.collect import Collector
-from cropsweep.datasets.readers.files import SourceFiles, read_bytes, read_json, stem_of
+from cropsweep.datasets.readers.files import SourceFiles, read_bytes, read_json
 from cropsweep.datasets.readers.names import part_in_path
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.job import Data
@@ -73,15 +73,10 @@ def _add(found: Collector, name: str) -> None:
 
 
 def _locate(found: Collector, name: str, document: _Saved) -> tuple[str, Path] | None:
-    """Files get renamed together and imagePath is left behind, so a namesake comes first."""
-    stated = str(document.get("imagePath") or "")
-    written = stated if is_image_name(stated.replace("\\", "/")) else stem_of(name)
-    matches = found.files.images_named_like(name)
-    if len(matches) != 1:
-        matches = found.files.find_images(written, name)
+    matches = found.files.images_labelled_by(name, str(document.get("imagePath") or ""))
     if len(matches) != 1 and document.get("imageData"):
         return name, _store_embedded(base64.b64decode(document["imageData"]))
-    image = matches[0] if len(matches) == 1 else found.locate(written, name, name)
+    image = found.only_match(matches, name, "It")
     return (image, found.files.path_of(image)) if image else None
 
 

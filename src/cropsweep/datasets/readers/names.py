@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cropsweep.datasets.samples import Part
 from cropsweep.errors import InputError, suggest
@@ -39,6 +40,7 @@ def find_column(wanted: str, columns: Iterable[str]) -> str:
     raise InputError(f"There is no column '{wanted}'. {hint}")
 
 
+@lru_cache(maxsize=4096)
 def part_named(text: str) -> Part | None:
     """The part that a folder or a cell names, such as `Train`, `valid` or `val2017`."""
     match = _PART_NAME.fullmatch(plain(text))

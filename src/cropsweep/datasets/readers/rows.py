@@ -66,8 +66,10 @@ def _header_index(lines: _Lines, keys: set[str]) -> int:
     """The line with the most expected names; failing that, the first as wide as the body. Titles are not."""
     widths = [max(index for index, cell in enumerate(cells) if cell) for _, cells in lines]
     usual = max(Counter(widths).items(), key=lambda pair: (pair[1], pair[0]))[0]
-    wide = [index for index, width in enumerate(widths) if width >= usual]
-    return max(wide, key=lambda index: _matches(lines[index][1], keys))
+    matches = [_matches(cells, keys) for _, cells in lines]
+    # One expected word on a short line is a note, such as `File: trial 3`.
+    plausible = [index for index, width in enumerate(widths) if width >= usual or matches[index] > 1]
+    return max(plausible, key=matches.__getitem__)
 
 
 def _filled(rows: Iterable[tuple[int, Iterable[str]]]) -> _Lines:

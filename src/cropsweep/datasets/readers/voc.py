@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from xml.etree import ElementTree
 
@@ -48,12 +47,7 @@ def _add(found: Collector, name: str, lists: _Lists) -> None:
         raise InputError(f"It is not valid XML: {error}. Export it again.") from error
     if not root.tag.endswith("annotation"):
         raise InputError("It has no <annotation>. Export it again.")
-    # Files get renamed together, and <filename> is left behind.
-    stated = _text(root, "filename")
-    namesakes = found.files.images_named_like(name)
-    chosen = [image for image in namesakes if len(namesakes) == 1 or posixpath.basename(image) == stated]
-    written = stem_of(name) if namesakes or not stated else stated
-    image = chosen[0] if len(chosen) == 1 else found.locate(written, name, name)
+    image = found.only_match(found.files.images_labelled_by(name, _text(root, "filename")), name, "It")
     if image is None:
         return
     drawings = [_drawing(element) for element in root.iterfind("{*}object")]

@@ -157,7 +157,9 @@ def _images_at(found: Collector, path: Path) -> list[str]:
     if path.is_dir():
         return [posixpath.normpath(f"{name}/{file}") for file in list_files(path) if is_image_name(file)]
     lines = filter(None, map(tidy, read_text(path).splitlines()))
-    return list(filter(None, (found.locate(line, name, name) for line in lines)))
+    return list(
+        filter(None, (found.only_match(found.files.find_images(line, name), line, name) for line in lines))
+    )
 
 
 class _LabelFiles:
