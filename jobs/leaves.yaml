@@ -5,7 +5,7 @@ data:
 
 model: {name: resnet18, pretrained: false}
 
-train: {epochs: 10, batch_size: 16, image_size: 48, lr: 1e-3}
+train: {epochs: 8, batch_size: 16, image_size: 48, lr: 1e-3}
 
 compare:
-  mobilenetv3: {model: mobilenetv3, model.pretrained: false, train.lr: 2e-3}
+  shufflenetv2: {model: shufflenetv2, model.pretrained: false, train.lr: 3e-3}

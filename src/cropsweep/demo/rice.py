@@ -16,16 +16,20 @@ OVERRIDES = [
     *(f"compare.{name}.model.pretrained=false" for name in ("vgg16", "resnet50", "mobilenetv1")),
     "train.image_size=32",
     "train.batch_size=16",
-    "train.views=4",
-    "train.stages=[{epochs: 20, lr: 3e-3, unfreeze: 0}, {epochs: 2, lr: 1e-5, unfreeze: all}]",
-    *(f"compare.{name}.train={{epochs: 4, lr: 1e-4}}" for name in _SCRATCH),
+    "train.views=5",
+    "model.dropout=0.1",
+    "train.schedule=cosine",
+    "train.stages=[{epochs: 30, lr: 1e-2, unfreeze: 0}, {epochs: 2, lr: 1e-6, unfreeze: all}]",
+    *(f"compare.{name}.train={{epochs: 6, lr: 1e-4}}" for name in _SCRATCH),
+    # Frozen at random, with batch-norm statistics that fit nothing, these two would pass on no signal.
+    *(f"compare.{name}.train={{stages: null, epochs: 12, lr: 1e-3}}" for name in ("resnet50", "mobilenetv1")),
     # At full size, updating and saving VGG's first dense layer would take most of the demo's time.
     *(f"compare.{name}.model.mlp_ratio=0.03125" for name in ("vgg16", "vgg16-scratch", "vgg19-scratch")),
     "compare.alexnet-scratch.train.image_size=64",  # the least it can take
     "repeat.seeds=1",
 ]
 
-_LEVELS = {"N1": 0.0, "N2": 0.4, "N3": 0.7, "N4": 1.0}
+_LEVELS = {"N1": 0.0, "N2": 0.35, "N3": 0.68, "N4": 1.0}
 # The first block trains, so it gets the most leaves.
 _LEAVES_BY_BLOCK = {1: 28, 2: 10, 3: 14}
 _SIZE = 128
@@ -36,10 +40,10 @@ def draw(folder: Path) -> None:
     for index, (level, nitrogen) in enumerate(_LEVELS.items()):
         for block, leaves in _LEAVES_BY_BLOCK.items():
             random = np.random.default_rng([2, index, block])
-            fertility = random.normal(nitrogen, 0.03)
+            fertility = random.normal(nitrogen, 0.02)
             for number in range(leaves):
                 image = f"scans/{level}-{block}_{number:02}.jpg"
-                save_photo(random, _scan(random, random.normal(fertility, 0.07)), folder / image)
+                save_photo(random, _scan(random, random.normal(fertility, 0.05)), folder / image)
                 rows.append([image, level, f"{level}-{block}", block])
     (folder / SOURCE).write_text(csv_text(["image", "nitrogen", "plot", "block"], rows), encoding="utf-8")
 

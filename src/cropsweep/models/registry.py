@@ -148,8 +148,12 @@ def _options(architecture: Architecture, model: Model) -> dict[str, Any]:
 def _weights(architecture: Architecture, model: Model) -> str | None:
     if model.pretrained is False:
         return None
-    if model.pretrained and not architecture.weights:
-        raise InputError(f"The model {model.name} has no pretrained weights. Set model.pretrained=false.")
+    # Whoever names a library's network expects its weights, so their absence is never passed over.
+    if not architecture.weights and (model.pretrained or architecture.source):
+        raise InputError(
+            f"The model {model.name} has no pretrained weights. Set model.pretrained=false to train it "
+            "from scratch, or choose another from `cropsweep models`."
+        )
     options = _options(architecture, model)
     for option in _STRUCTURAL_OPTIONS:
         if options.get(option) != architecture.options.get(option):

@@ -36,7 +36,7 @@ def find_plant(fm: np.ndarray) -> np.ndarray:
     # The square root lifts dim, stressed leaves to the bright side of the threshold.
     brightness = np.sqrt(np.nan_to_num(fm.astype(np.float32), posinf=0).clip(min=0))
     levels = (brightness * (255 / max(brightness.max(), 1e-12))).astype(np.uint8)
-    _, mask = cv2.threshold(cv2.medianBlur(levels, 3), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    _, mask = cv2.threshold(levels, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
     _, regions, boxes, _ = cv2.connectedComponentsWithStats(mask)
     areas = boxes[:, cv2.CC_STAT_AREA].copy()
     areas[0] = 0  # the background
