@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -107,11 +108,20 @@ def time_photos(data: Data) -> dict[str, float]:
     }
 
 
+def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
+    """A child inherits its parent's peak memory, so drawing happens in a child too."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def leaves(folder: Path, count: int, size: tuple[int, int]) -> Path:
+    return in_new_process(draw_leaves, folder, count, size)
+
+
 def measure(work: Callable[[Data], dict[str, float]], source: Path, **settings: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["CROPSWEEP_CACHE"] = cache
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            return process.submit(work, Data(source=str(source), **settings)).result()
+        return in_new_process(work, Data(source=str(source), **settings))
 
 
 def report(name: str, result: dict[str, float]) -> None:
@@ -143,14 +153,14 @@ def main() -> None:
                 measure(time_audit, options.source, image=options.image, label=options.label),
             )
         elif options.images:
-            report("512 px", measure(time_audit, draw_leaves(root / "512", options.images, (512, 512))))
+            report("512 px", measure(time_audit, leaves(root / "512", options.images, (512, 512))))
         if options.photos:
-            seconds = measure(time_photos, draw_leaves(root / "photos", options.photos, PHOTO_SIZE))
+            seconds = measure(time_photos, leaves(root / "photos", options.photos, PHOTO_SIZE))
             for name, taken in seconds.items():
                 speed = seconds["Pillow loop"] / taken
                 print(f"12 MP, {name}: {options.photos / taken:.1f} images/s ({speed:.1f}×)", flush=True)
         if options.scale:
-            folder = draw_leaves(root / "scale", 10 * options.scale, (options.scale_side,) * 2)
+            folder = leaves(root / "scale", 10 * options.scale, (options.scale_side,) * 2)
             large = measure(time_audit, folder)
             for number in range(options.scale, 10 * options.scale):
                 leaf_path(folder, number).unlink()

@@ -124,6 +124,14 @@ def test_one_file_in_training_and_test_under_two_classes(tmp_path):
     assert any("inflated" in warning for warning in kept.warnings)
 
 
+def test_losing_much_of_training_to_leaks_suggests_a_fresh_split(tmp_path):
+    write_folders(tmp_path, {"train/a": 2, "train/b": 2, "val/a": 1, "val/b": 1, "test/a": 1, "test/b": 1})
+    for label in "ab":
+        shutil.copy(tmp_path / f"test/{label}/0.jpg", tmp_path / f"train/{label}/copy.jpg")
+    assert "removed 2 training images and left 4" in audit_of(tmp_path).summary.warnings[0]
+    assert audit_of(tmp_path, split=[0.6, 0.2, 0.2]).summary.part_sizes["excluded"] == 0
+
+
 def test_altered_copies_of_real_leaves_stay_out_of_training(tmp_path, real_data):
     for label in ("scab", "black_rot"):
         for number, path in enumerate(sorted((real_data / "apple-leaves" / label).iterdir())[:8]):

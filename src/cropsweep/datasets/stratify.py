@@ -11,7 +11,7 @@ _Contents = list[tuple[int, int]]  # of one group: (class, images)
 
 # Few groups leave much to the order of dealing, so several orders are tried within this many placements.
 _PLACEMENTS = 4000
-_MOST_ORDERS = 40
+_MOST_ORDERS = 100
 
 
 def deal(groups: np.ndarray, classes: RowClasses, shares: Sequence[float], ranked: bool = True) -> np.ndarray:
@@ -33,9 +33,9 @@ def deal(groups: np.ndarray, classes: RowClasses, shares: Sequence[float], ranke
 
     attempts = []
     for attempt in range(min(_MOST_ORDERS, max(1, _PLACEMENTS // len(names)))):
-        # Large groups go first, leaving small ones to even out the parts. RandomState's stream is frozen
-        # across NumPy versions.
-        jitter = np.random.RandomState(attempt).uniform(0.5, 1, len(names)) if attempt else 1
+        # Large groups go first, leaving small ones to even out the parts; each attempt strays further from
+        # that order. RandomState's stream is frozen across NumPy versions.
+        jitter = np.random.RandomState(attempt).lognormal(0, attempt / 20, len(names))
         dealing = _Dealing(contents, sizes.tolist(), len(numbers), shares)
         dealing.place_all(np.argsort(-sizes * jitter, kind="stable").tolist())
         dealing.cover_classes(ranked)

@@ -29,6 +29,8 @@ SHOWN_SETS = 24
 SHOWN_PER_SET = 4
 # A group is suspect above this share of the images, if it is also several times the usual size.
 LARGE_GROUP = 0.2
+# Losing more than this share of the training images is a reason to split afresh.
+LARGE_LOSS = 0.25
 
 
 def summarise(audit: Audit) -> AuditSummary:
@@ -37,6 +39,9 @@ def summarise(audit: Audit) -> AuditSummary:
     rows = {**split.parts(), "excluded": np.flatnonzero(np.array(parts) == "excluded")}
     conflicts = _conflicts(audit)
     clues = _clues(audit, np.union1d(split.train, split.val))
+
+    def count(members: np.ndarray) -> dict[str, int]:
+        return dict(zip(audit.classes, audit.splitter.class_counts(members).tolist(), strict=True))
 
     def show(members: Sequence[int]) -> list[ShownImage]:
         return [_shown(audit.samples[row], parts[row]) for row in members]
@@ -52,10 +57,7 @@ def summarise(audit: Audit) -> AuditSummary:
         classes=audit.classes,
         images=len(audit.samples),
         groups=int(audit.groups.max()) + 1,
-        counts={
-            part: dict(zip(audit.classes, audit.splitter.class_counts(members).tolist(), strict=True))
-            for part, members in rows.items()
-        },
+        counts={part: count(members) if len(members) else {} for part, members in rows.items()},
         part_sizes={part: len(members) for part, members in rows.items()},
         class_groups=dict(zip(audit.classes, audit.splitter.group_counts().tolist(), strict=True)),
         folds=audit.folds,
@@ -190,6 +192,12 @@ def _leak_warnings(audit: Audit) -> Iterator[str]:
             f"data.leaks is 'keep', so {leaked} sharing a group with a held-out image stayed in. "
             "Scores on this split are likely to be inflated."
         )
+    lost, kept = len(audit.splitter.leaked()[0]), len(audit.split(0, audit.data.leaks).train)
+    if audit.data.leaks == "remove" and lost > LARGE_LOSS * (lost + kept):
+        yield (
+            f"Excluding leaks removed {lost:,} training images and left {kept:,}. If the given test set need "
+            "not be kept, data.split=[0.8,0.1,0.1] splits afresh and uses every image."
+        )
 
 
 def _file_warnings(audit: Audit, conflicts: list[list[int]]) -> Iterator[str]:
@@ -219,7 +227,7 @@ def _scarce_class_warnings(audit: Audit) -> Iterator[str]:
             for n in np.flatnonzero(fewest == 0)
         )
         where = " in some folds" if audit.folds > 1 else ""
-        needed = max(3, audit.folds)
+        needed = 4 if audit.folds == 2 else max(3, audit.folds)
         remedy = (
             "Add some, or set data.split=[0.8,0.1,0.1] to split the images afresh."
             if audit.splitter.rule.given

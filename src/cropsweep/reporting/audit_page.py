@@ -25,7 +25,7 @@ def write_audit_page(run: Run) -> Location:
         "audit.html",
         audit=summary,
         parts=[part for part, images in summary.part_sizes.items() if images],
-        class_sizes={name: sum(part[name] for part in summary.counts.values()) for name in summary.classes},
+        class_sizes=sum(map(Counter, summary.counts.values()), Counter[str]()),
         sizes=sizes,
         common_sizes=Counter(sizes.values()).most_common(SHOWN_SIZES),
         distinct_sizes=len(set(sizes.values())),
