@@ -139,10 +139,13 @@ def read(path: Path) -> np.ndarray:
     return cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB)
 
 
+def photo_paths(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix.lower() == ".jpg")
+
+
 def photos(folder: Path, count: int, seed: int) -> Iterator[np.ndarray]:
     """A random sample. Seed 0 draws from every third file and other seeds from the rest."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() == ".jpg")
-    paths = [path for number, path in enumerate(paths) if (number % 3 == 0) == (seed == 0)]
+    paths = [path for number, path in enumerate(photo_paths(folder)) if (number % 3 == 0) == (seed == 0)]
     return (read(paths[index]) for index in np.random.default_rng(seed).permutation(len(paths))[:count])
 
 
@@ -229,6 +232,15 @@ def report(title: str, outcome: Outcome) -> None:
     print(f"  CPU ms per image: describe {describing:.1f}, search {searching:.1f}", flush=True)
 
 
+def report_published(folder: Path) -> None:
+    """Name every pair in a dataset as it was published, so that each can be looked at."""
+    paths = photo_paths(folder)
+    pairs = find_copies([describe(read(path)) for path in paths])
+    print(f"{folder.name} as published: {len(pairs)} pairs among {len(paths)} photos")
+    for pair in pairs:
+        print(f"  {paths[pair.first].name} and {paths[pair.second].name}: {pair.detail}")
+
+
 def scenes(data: Path, count: int, seed: int) -> Iterator[tuple[str, str, Iterable[Image]]]:
     """The part of the benchmark, a title and the images, for each synthetic dataset."""
     random = np.random.default_rng(seed)
@@ -289,7 +301,7 @@ def report_growth(count: int, data: Path, seed: int) -> None:
 
 
 def main() -> None:
-    parts = ["recall", "orphans", "crowds", "props", "plain", "strawberry"]
+    parts = ["recall", "orphans", "crowds", "props", "plain", "strawberry", "published"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -313,6 +325,9 @@ def main() -> None:
         outcome, caught, crossing = strawberries(paths)
         report("strawberry-boxes", outcome)
         print(f"  caught {caught} of {crossing} source photos that cross splits")
+    if "published" in arguments.only:
+        report_published(arguments.data / "coffee-leaves")
+        report_published(arguments.data / "apple-leaves")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB (on Linux)")
 
 

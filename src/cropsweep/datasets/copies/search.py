@@ -32,6 +32,8 @@ def find_copies(signatures: Sequence[bytes]) -> list[CopyPair]:
 
     The connected components of the pairs are the groups of copies; not every pair within a group is listed.
     """
+    from threadpoolctl import threadpool_limits
+
     pairs = []
     first_with: dict[bytes, int] = {}
     for index in range(len(signatures)):
@@ -40,8 +42,12 @@ def find_copies(signatures: Sequence[bytes]) -> list[CopyPair]:
             pairs.append(CopyPair(first, index, "same pixels"))
     distinct = list(first_with.values())
     if len(distinct) > 1:
-        search = _Search(lambda image: Signature.from_bytes(signatures[distinct[image]]), len(distinct))
-        pairs += [CopyPair(distinct[each.first], distinct[each.second], each.detail) for each in search.run()]
+        # The matrices are small: on a busy machine, threads waiting for each other cost ten times the work.
+        with threadpool_limits(1, "blas"):
+            copies = _Search(
+                lambda image: Signature.from_bytes(signatures[distinct[image]]), len(distinct)
+            ).run()
+        pairs += [CopyPair(distinct[each.first], distinct[each.second], each.detail) for each in copies]
     return sorted(pairs, key=lambda pair: (pair.first, pair.second))
 
 
