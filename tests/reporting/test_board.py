@@ -94,12 +94,12 @@ def test_the_board_follows_a_run_under_readable_names_and_stops_on_ctrl_c(run, t
     monkeypatch.setenv("TMPDIR", str(scratch))
     with serving("-c", SERVE, run.location, 0) as (process, url):
         eventually(
-            lambda: set(sessions(url)), {"base/seed-0", "search/base/trial-00", "search/base/trial-01"}
+            lambda: set(sessions(url)), {"base/seed-0", "search/base/trial-01", "search/base/trial-02"}
         )
         eventually(lambda: sessions(url)["base/seed-0"].get("test/macro_f1"), 0.625)
-        eventually(lambda: sessions(url)["search/base/trial-00"].get("pruned"), 1)
+        eventually(lambda: sessions(url)["search/base/trial-01"].get("pruned"), 1)
         assert sessions(url)["base/seed-0"]["best_val/macro_f1"] == 0.75
-        assert sessions(url)["search/base/trial-00"]["train.lr"] == 0.5
+        assert sessions(url)["search/base/trial-01"]["train.lr"] == 0.5
         for tag in ("confusion/test", "predictions"):
             (image,) = fetch(url, "plugin/images/images", run="base/seed-0", tag=tag)
             content = fetch(
@@ -135,6 +135,22 @@ def test_plain_tensorboard_reads_the_trials_folder(run):
         eventually(lambda: sessions(url)["v0-s0-f0"].get("test/macro_f1"), 0.625)
 
 
+def test_a_trial_that_fails_before_it_starts_still_logs_its_settings(run):
+    folder = run.trial("v1-s0-f0")
+    EventLog(folder, trial_settings(), {"model": "too-large"}).end(TrialResult(status="failed"))
+    assert b"too-large" in folder.events.read_bytes()
+
+
+def test_the_mirror_follows_a_run_on_s3(s3_bucket, tmp_path):
+    run = make_run(f"{s3_bucket}/out", [variant("base")], seeds=1, images=12)
+    mirror, log = EventMirror(run, tmp_path), begin(run, "v0-s0-f0", [0.5])
+    mirror.refresh()
+    log.epoch(epoch(2))
+    mirror.refresh()
+    (copy,) = (tmp_path / "base" / "seed-0").iterdir()
+    assert copy.read_bytes() == run.trial("v0-s0-f0").events.read_bytes()
+
+
 def test_variants_whose_folder_names_collide_stay_apart(tmp_path):
     run = make_run(
         tmp_path / "out", [variant("a/b"), variant("a:b"), variant("..")], seeds=1, folds=2, images=12
@@ -142,7 +158,7 @@ def test_variants_whose_folder_names_collide_stay_apart(tmp_path):
     for planned in run.manifest().trials:
         begin(run, planned.trial, [])
     EventMirror(run, tmp_path / "mirror").refresh()
-    assert {path.parts[-3] for path in tmp_path.glob("mirror/*/seed-0/fold-1")} == {"a_b", "a_b~2", "~3"}
+    assert {path.parts[-3] for path in tmp_path.glob("mirror/*/seed-0/fold-2")} == {"a_b", "a_b~2", "~3"}
 
 
 def test_a_port_in_use_is_explained(run):

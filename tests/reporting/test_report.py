@@ -320,6 +320,14 @@ def test_a_large_study_keeps_every_variant_class_and_search_trial(tmp_path, no_d
     assert len(table(run, "search-2")) == 500
 
 
+def test_a_report_is_written_and_tidied_on_s3(s3_bucket, no_drawing):
+    write_report(make_run(f"{s3_bucket}/out", [variant("base"), variant("old")], AWKWARD, seeds=1))
+    run = make_run(f"{s3_bucket}/out", [variant("base")], AWKWARD, seeds=1)
+    assert str(write_report(run)) == f"{s3_bucket}/out/report.html"
+    assert column(run, "classes-base", "Class") == AWKWARD
+    assert not (run.figures / "confusion-old.svg").is_file()
+
+
 def test_reporting_loads_no_heavy_library_on_import():
     code = (
         "import sys, cropsweep.reporting.report, cropsweep.reporting.board, cropsweep.studies.events;"

@@ -61,7 +61,7 @@ class EventMirror:
 
 
 def _run_names(run: Run) -> Iterator[tuple[str, str]]:
-    """Each run's name on the board, with its trial."""
+    """Each run's name on the board, with its trial. Folds and search trials count from 1, as in `status`."""
     manifest = run.manifest()
     folders: dict[str, str] = {}
     for number, variant in enumerate(manifest.variants, 1):
@@ -70,14 +70,14 @@ def _run_names(run: Run) -> Iterator[tuple[str, str]]:
         folders[variant.name] = f"{folder}~{number}" if folder.casefold() in taken else folder
 
     def fold(number: int) -> str:
-        return f"/fold-{number}" if manifest.job.repeat.folds > 1 else ""
+        return f"/fold-{number + 1}" if manifest.job.repeat.folds > 1 else ""
 
     for planned in manifest.trials:
         yield f"{folders[planned.variant]}/seed-{planned.seed}{fold(planned.fold)}", planned.trial
     for search in manifest.searches:
         ledger = run.ledger(search.ledger)
         for suggestion in ledger.suggestions if ledger else []:
-            name = f"search/{folders[search.variant]}{fold(search.fold)}/trial-{suggestion.number:02}"
+            name = f"search/{folders[search.variant]}{fold(search.fold)}/trial-{suggestion.number + 1:02}"
             yield name, suggestion.trial
 
 

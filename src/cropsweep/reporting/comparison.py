@@ -201,7 +201,7 @@ class Comparison:
             base_value = entries[0].variant.base_value
             values: list[tuple[Any, Entry]] = []
             for entry in entries:
-                same = entry.identity == self._base.identity and entry.trials
+                same = entry.identity == self._base.identity
                 value = entry.variant.overrides[key]
                 values.append((value, self._base if same and value == base_value else entry))
             if not any(entry is self._base for _, entry in values):

@@ -10,6 +10,7 @@ from cropsweep.reporting.study import Study
 from cropsweep.reporting.wording import count, listing, setting
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
+SCHEDULES = {"cosine": "linear warm-up followed by cosine decay", "constant": "a constant learning rate"}
 AUGMENTATIONS = {
     "flip": "horizontal flips (probability {:g})",
     "vertical_flip": "vertical flips (probability {:g})",
@@ -20,6 +21,9 @@ AUGMENTATIONS = {
     "brightness": "brightness changes (up to {:.0%})",
     "contrast": "contrast changes (up to {:.0%})",
     "saturation": "saturation changes (up to {:.0%})",
+    "noise": "Gaussian noise (SD up to {:.0%} of the range)",
+    "mask": "a masked rectangle (probability {:g})",
+    "binarize": "binarisation (probability {:g})",
 }
 
 
@@ -37,7 +41,7 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
     if audit is None:
         return []
     job = study.manifest.job
-    sizes = {part: sum(counts.values()) for part, counts in audit.counts.items()}
+    sizes = audit.part_sizes or {part: sum(counts.values()) for part, counts in audit.counts.items()}
     images = count(audit.images, "synthetic image" if job.data.synthetic else "image")
     first = f" in the first of {job.repeat.folds} folds" if job.repeat.folds > 1 else ""
     sentences = [
@@ -60,10 +64,11 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
 
 def _training(study: Study, settings: TrialSettings) -> list[str]:
     train, model = settings.train, settings.model
-    options = f" ({_settings(model.options)})" if model.options else ""
+    given = {key: value for key, value in model.options.items() if value is not None}
+    options = f" ({_settings(given)})" if given else ""
     start = f"pretrained weights ({settings.weights})" if settings.weights else "random weights"
     height, width = settings.preprocessing.image_size
-    details = [f"batch size {train.batch_size}", f"a {train.schedule} learning rate schedule"]
+    details = [f"batch size {train.batch_size}", SCHEDULES[train.schedule]]
     if train.optimizer == "sgd":
         details.append(f"momentum {train.momentum:g}")
     if train.weight_decay:
@@ -79,9 +84,16 @@ def _training(study: Study, settings: TrialSettings) -> list[str]:
         f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listing(details)}.",
         _augmentation(train.augment),
     ]
+    augmented = any(value for _, value in train.augment)
+    if train.views and augmented and any(stage.unfreeze == 0 for stage in train.stages or []):
+        views = count(train.views, "fixed augmented view")
+        sentences.append(
+            f"While the backbone was frozen, its features were cached for {views} of each image."
+        )
     if train.patience:
         sentences.append(
-            f"Training stopped early after {count(train.patience, 'epoch')} without improvement."
+            f"{'A stage' if len(train.stages or []) > 1 else 'Training'} stopped early "
+            f"after {count(train.patience, 'epoch')} without improvement."
         )
     sentences.append(f"The weights of the epoch with the best validation {study.measure.name} were kept.")
     return sentences
@@ -135,6 +147,8 @@ def _evaluation(study: Study, evidence: Evidence) -> list[str]:
     repeat = manifest.job.repeat
     seeds = repeat.seed_values
     sentences = [f"Each model was trained with {count(len(seeds), 'seed')}, and test data decided nothing."]
+    if short := [entry.name for entry in study.entries if len(entry.seeds) < len(seeds)]:
+        sentences.append(f"Not every seed finished for {listing(short, 6)}.")
     if repeat.folds > 1:
         sentences.append(
             f"Each seed's predictions were pooled over {repeat.folds} folds, so every group was tested once."

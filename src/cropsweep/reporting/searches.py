@@ -25,7 +25,7 @@ def search_section(study: Study) -> Section:
     details: list[Block] = []
     for number, planned in enumerate(study.manifest.searches):
         ledger = study.run.ledger(planned.ledger) or Ledger(name=planned.ledger, space={})
-        name = planned.variant + (f", fold {planned.fold}" if folds > 1 else "")
+        name = planned.variant + (f", fold {planned.fold + 1}" if folds > 1 else "")
         statuses = Counter(suggestion.status for suggestion in ledger.suggestions)
         winner = next((found for found in ledger.suggestions if found.number == ledger.winner), None)
         chosen = ", ".join(f"{k} = {setting(v)}" for k, v in winner.values.items()) if winner else "none yet"
@@ -84,14 +84,16 @@ def _scored(ledger: Ledger) -> list[Suggestion]:
 
 def _chart(study: Study, ledger: Ledger, name: str, score_label: str, folded: bool) -> Chart:
     def points(status: str) -> list[list[float]]:
-        return [[s.number, _score(s) * study.measure.scale] for s in _scored(ledger) if s.status == status]
+        return [
+            [s.number + 1, _score(s) * study.measure.scale] for s in _scored(ledger) if s.status == status
+        ]
 
     better = max if higher_is_better(study.manifest.metric) else min
     best_so_far: list[list[float]] = []
     for number, score in points("done"):
         best_so_far.append([number, better(score, best_so_far[-1][1]) if best_so_far else score])
     if best_so_far:
-        best_so_far.append([ledger.suggestions[-1].number, best_so_far[-1][1]])
+        best_so_far.append([ledger.suggestions[-1].number + 1, best_so_far[-1][1]])
 
     shares = importances(ledger)
     caption = f"The search for {name}. " + (
@@ -114,7 +116,7 @@ def _chart(study: Study, ledger: Ledger, name: str, score_label: str, folded: bo
 def _trials_table(study: Study, ledger: Ledger, name: str, score_heading: str) -> Table:
     rows = [
         [
-            str(trial.number),
+            str(trial.number + 1),
             *(setting(trial.values.get(key, MISSING)) for key in ledger.space),
             study.measure.number(_score(trial)),
             f"{trial.status}: {trial.error}" if trial.error else trial.status,

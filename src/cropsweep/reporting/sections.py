@@ -84,7 +84,8 @@ def data_section(study: Study, audit: AuditSummary | None) -> Section:
         return Section("Data", [])
     parts = [part for part in PARTS if any(audit.counts.get(part, {}).values())]
     rows = [[name, *(str(audit.counts[part].get(name, 0)) for part in parts)] for name in audit.classes]
-    rows.append(["All classes", *(str(sum(audit.counts[part].values())) for part in parts)])
+    totals = [audit.part_sizes.get(part) or sum(audit.counts[part].values()) for part in parts]
+    rows.append(["All images", *map(str, totals)])
     caption = "Images by class and split" + ", in the first fold" * (study.manifest.job.repeat.folds > 1)
     blocks: list[Block] = [
         Text(" ".join([f"Images were split {audit.split_method}.", *audit.findings])),
@@ -102,7 +103,13 @@ def data_section(study: Study, audit: AuditSummary | None) -> Section:
 
 def _failures(study: Study) -> list[list[str]]:
     return sorted(
-        [planned.variant, str(planned.seed), str(planned.fold), planned.trial, result.error or result.status]
+        [
+            planned.variant,
+            str(planned.seed),
+            str(planned.fold + 1),
+            planned.trial,
+            result.error or result.status,
+        ]
         for planned, result in ((trial.planned, trial.result) for trial in study.trials)
         if result and result.status != "done"
     )

@@ -30,7 +30,9 @@ class EventLog:
     def __init__(
         self, folder: TrialFolder, settings: TrialSettings, hparams: Mapping[str, str | float | int | bool]
     ) -> None:
+        self._folder = folder
         self._file = folder.events
+        self._started = False
         self._metric = settings.train.metric
         self._classes = settings.classes
         self._hparams = hparams
@@ -39,7 +41,7 @@ class EventLog:
 
     def start(self, history: list[Epoch]) -> None:
         """Begin the file anew, which drops any epoch that was logged but not checkpointed."""
-        self._best, self._step = math.nan, 0
+        self._started, self._best, self._step = True, math.nan, 0
         # Without a group name, the HParams tab lists each trial under the name of its run.
         session = plugin_data_pb2.HParamsPluginData()
         session.session_start_info.start_time_secs = time.time()
@@ -82,6 +84,9 @@ class EventLog:
             self.images("predictions", step, picture, "JPEG")
 
     def end(self, result: TrialResult) -> None:
+        if not self._started:
+            # A trial that failed before its first epoch still gets its row in the HParams tab.
+            self.start(self._folder.history())
         session = plugin_data_pb2.HParamsPluginData()
         session.session_end_info.end_time_secs = time.time()
         session.session_end_info.status = (
