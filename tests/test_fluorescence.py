@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cropsweep import fluorescence
 from cropsweep.errors import InputError
-from cropsweep.fluorescence import fluorescence
 from cropsweep.sensors.fluorescence import false_colour, fv_fm
 
 

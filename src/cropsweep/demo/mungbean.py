@@ -7,7 +7,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from cropsweep.demo.drawing import leaf, texture
-from cropsweep.fluorescence import fluorescence
+from cropsweep.fluorescence_table import fluorescence
 
 SOURCE = "plants.csv"
 
