@@ -100,7 +100,7 @@ def test_a_name_that_is_not_text_is_left_out(tmp_path):
     [
         "image,label,plant\nleaf/1.jpg,NA,p1\nleaf/2.jpg,01,p2\n",
         "\ufeffimage;label;plant\r\nleaf\\1.jpg;NA;p1\r\nleaf\\2.jpg;01;p2",
-        "Trial 3, by plant,,\n\nFile name,Label ,plant\n,,\n1.jpg, NA ,p1\n\n2.JPG,01,p2\n",
+        "Trial 3, by plant,,\n\nFile name,Label ,plant\n,,\n1.jpg,\xa0NA\u200b ,p1\n\n2.JPG,01,p2\n",
         "sep=;\nexported;2024\nclass;plant;image_id;\nNA;p1;1;\n01;p2;2;\n",
         "image\tlabel\tplant\rC:\\old\\leaf\\1.jpg\tNA\tp1\rimage\tlabel\tplant\r/old/leaf/2.png\t01\tp2\r",
         ',shot,label,plant\n0, "./leaf/1.jpg",NA,p1\n1,leaf/2.jpg,"01",p2\n',
@@ -175,10 +175,12 @@ def test_a_table_per_part(tmp_path):
 def test_a_split_column_is_never_half_understood(tmp_path):
     make(tmp_path, "1.jpg", "2.jpg", t="image,label,set\n1.jpg,a,north\n2.jpg,a,south\n")
     assert [sample.part for sample in read(tmp_path).samples] == [None, None]
+    make(tmp_path, t="image,label,set\n(name),(class),(part)\n1.jpg,a,Test.\n2.jpg,a,train\nTotal,2,\n")
+    assert [sample.part for sample in read(tmp_path).samples] == ["test", "train"]
     make(tmp_path, t="image,label,set\n1.jpg,a,test\n2.jpg,a,trian\n")
-    table = read(tmp_path)
-    assert [sample.part for sample in table.samples] == [None, None]
-    assert problems(table) == [("t.csv", "split column not used", False)]
+    with pytest.raises(InputError, match="line 3, 'set' holds 'trian'"):
+        read(tmp_path)
+    assert [sample.part for sample in read(tmp_path, split=[0.6, 0.2, 0.2]).samples] == [None, None]
 
 
 def test_a_table_beside_class_folders_gives_metadata_unless_asked_for_labels(tmp_path):

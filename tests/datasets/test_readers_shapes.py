@@ -202,9 +202,7 @@ def test_class_folders_with_boxes_can_be_classified(tmp_path):
 @pytest.mark.parametrize(
     "extra",
     [
-        {
-            "data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [x, no, 01]"
-        },
+        {"data.yaml": "train: ../train/images\nval: ../valid/images\rtest: ../t\rnames: [x, no, 01]"},
         {"data.yaml": "path: /set\ntrain: [train/images]\nval: valid\ntest:\nnames: {2: 01, 1: no}"},
         {"a.yml": "train: C:\\set\\train\\images\nval: /content/set/valid/images\nnames:\n- x\n- 'no'\n- 01"},
         {

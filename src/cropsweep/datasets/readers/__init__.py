@@ -35,6 +35,8 @@ def read_source(data: Data, task: str | None = None) -> SampleTable:
     Where a folder has both a class per image and shapes, the shapes are read unless `task` is "classify".
     """
     files = SourceFiles(local_source(data.source))
+    if files.given and not (files.root / files.given).stat().st_size:
+        raise InputError(f"{data.source} is empty. Save or copy it again.")
     if data.image or data.label:
         if table := label_table.read(files, data):
             return table

@@ -138,43 +138,48 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
     called_label = [name for name in rows.columns if plain(name) in _LABEL_COLUMNS]
     label_column = find_column(data.label or _only(called_label, "label", rows), rows.columns)
     used = {label_column} if _PLACEHOLDER.search(image) else {label_column, find_column(image, rows.columns)}
-    part_column = _part_column(found, table, rows, data)
+    part_columns = [name for name in rows.columns if plain(name) in _PART_COLUMNS]
 
-    by_image: dict[str, dict[int, Sample]] = defaultdict(dict)
+    samples: dict[int, Sample] = {}
     for line, row in rows.by_line.items():
         where = f"{table}, line {line}"
-        label = _without_decimals(row[label_column])
-        row_part = part_named(row[part_column]) if part_column else part
-        written = image_of(row)
-        name = found.only_match(
-            found.files.find_images(written, table, f"{row_part or ''}/{label}/"), written, where
-        )
+        label, written = _without_decimals(row[label_column]), image_of(row)
+        near = "/".join([*(row[column] for column in part_columns), part or "", label, ""])
+        name = found.only_match(found.files.find_images(written, table, near), written, where)
         if name and not label:
             found.lose(name, "no label", f"{where}: '{label_column}' is empty.")
         elif name:
             metadata = {column: cell for column, cell in row.items() if column not in used}
-            by_image[name][line] = Sample(name, found.files.path_of(name), label, row_part, metadata)
-    for name, repeats in by_image.items():
-        first, *others = repeats.values()
-        where = f"{table}, lines {', '.join(map(str, list(repeats)[:8]))}"
-        if any(other.label != first.label for other in others):
-            found.lose(name, "conflicting labels", f"{where} give it different labels.")
-            continue
-        for sample in repeats.values():
-            found.add(sample, where)
+            samples[line] = Sample(name, found.files.path_of(name), label, part, metadata)
+    for column in part_columns:
+        _apply_parts(samples, {line: rows.by_line[line][column] for line in samples}, column, data)
+    _add_once_each(found, table, samples)
 
 
-def _part_column(found: Collector, table: str, rows: Rows, data: Data) -> str | None:
-    for column in rows.columns:
-        if plain(column) in _PART_COLUMNS:
-            values = {row[column] for row in rows.by_line.values()}
-            others = sorted(value for value in values if not part_named(value))
-            if not others:
-                return column
-            if len(others) < len(values) and data.split is None:
-                detail = f"'{column}' holds '{others[0]}', which is not train, val or test."
-                found.note(table, "split column not used", detail)
-    return None
+def _apply_parts(samples: dict[int, Sample], cells: dict[int, str], column: str, data: Data) -> None:
+    """Only rows with an image have a say, so a line of totals or units cannot discard the split."""
+    others = [line for line, cell in cells.items() if not part_named(cell)]
+    if not others:
+        for line, sample in samples.items():
+            sample.part = part_named(cells[line])
+    elif len(others) < len(cells) and data.split is None:
+        raise InputError(
+            f"On line {others[0]}, '{column}' holds '{cells[others[0]]}', which is not train, val or test. "
+            "Correct it, or set data.split to split the images afresh."
+        )
+
+
+def _add_once_each(found: Collector, table: str, samples: dict[int, Sample]) -> None:
+    lines_by_image = defaultdict(list)
+    for line, sample in samples.items():
+        lines_by_image[sample.image].append(line)
+    for image, lines in lines_by_image.items():
+        where = f"{table}, lines {', '.join(map(str, lines[:8]))}"
+        if len({samples[line].label for line in lines}) > 1:
+            found.lose(image, "conflicting labels", f"{where} give it different labels.")
+        else:
+            for line in lines:
+                found.add(samples[line], where)
 
 
 def add_metadata(found: Collector, data: Data) -> None:

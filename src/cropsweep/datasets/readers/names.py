@@ -9,19 +9,20 @@ from cropsweep.datasets.samples import Part
 from cropsweep.errors import InputError, suggest
 
 _PARTS: dict[str, Part] = {"train": "train", "val": "val", "dev": "val", "test": "test"}
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 _PART_NAME = re.compile(
     r"(?:(train)(?:ing)?|(val)(?:id|idate|idation)?|(dev)|(test)(?:ing)?)(?:set|data|images|20\d\d)?"
 )
 
 
 def tidy(text: str) -> str:
-    """Without outer spaces, and with accents stored one way: macOS and Windows differ."""
-    return unicodedata.normalize("NFC", text).strip()
+    """Without outer or invisible spaces, and with accents stored one way: macOS and Windows differ."""
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
 
 
 def plain(text: str) -> str:
     """A key under which `File name`, `file_name` and `filename` are equal."""
-    return re.sub(r"[\s_\-]+", "", tidy(text)).casefold()
+    return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFKC", tidy(text))).casefold()
 
 
 def find_column(wanted: str, columns: Iterable[str]) -> str:
@@ -43,7 +44,7 @@ def find_column(wanted: str, columns: Iterable[str]) -> str:
 @lru_cache(maxsize=4096)
 def part_named(text: str) -> Part | None:
     """The part that a folder or a cell names, such as `Train`, `valid` or `val2017`."""
-    match = _PART_NAME.fullmatch(plain(text))
+    match = _PART_NAME.fullmatch(plain(text).rstrip("."))
     return _PARTS[match[match.lastindex or 0]] if match else None
 
 

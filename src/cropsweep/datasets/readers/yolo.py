@@ -22,7 +22,7 @@ from cropsweep.errors import InputError
 from cropsweep.job import Data
 
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
-_NAMES_KEY = re.compile(rb"""^(\xef\xbb\xbf)?[\s{]*["']?names["']?\s*:""", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"""\bnames["']?\s*:""")
 _LABEL_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[\d.]+([ \t]+[-+\d.eE]+){4}")
 # Exporters let shapes overhang a little. Far beyond that, the numbers are pixels.
 _LARGEST_FRACTION = 2
