@@ -87,8 +87,9 @@ class Collector:
         labels = {sample.label for sample in samples if sample.label is not None}
         classes = natural_order(labels | {shape.label for shape in shapes})
         if not classes:
+            cause = "".join(f"{problem.image}: {problem.detail} " for problem in self.problems[:1])
             raise InputError(
-                f"The {self.format} files in {self.files.root} mark no objects. Export them again."
+                f"The {self.format} files in {self.files.root} mark no objects. {cause}Export them again."
             )
         self._note_similar(classes)
         outlined = sum(bool(shape.polygons or shape.rle) for shape in shapes)
