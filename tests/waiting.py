@@ -21,4 +21,6 @@ def is_listening(port):
 def free_ports(count):
     """Below the ephemeral range even with 10,000 added, which SeaweedFS does for its gRPC ports."""
     first = random.SystemRandom().randrange(12_000, 20_000)
-    return [p for p in range(first, first + 100) if not is_listening(p) and not is_listening(p + 10_000)][:count]
+    return [p for p in range(first, first + 100) if not is_listening(p) and not is_listening(p + 10_000)][
+        :count
+    ]

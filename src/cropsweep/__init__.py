@@ -1,5 +1,6 @@
 """From labelled images to trained models, comparisons and a report."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,10 @@ if TYPE_CHECKING:
     from cropsweep.fluorescence_table import fluorescence
 
 __all__ = ["InputError", "audit", "board", "fluorescence", "load", "plan", "report", "run", "status"]
+
+# By default torch's threads spin while they wait for each other, which makes training up to a hundred
+# times slower as soon as another program takes one of their cores. Read when torch is first imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def __getattr__(name: str) -> Any:

@@ -38,7 +38,7 @@ class Results:
 class PlanEntry:
     variant: str
     seed: int
-    fold: int
+    fold: int  # from 1
     settings: TrialSettings | None  # None while it depends on a search
     done: bool
 
@@ -102,11 +102,13 @@ def plan(
         study = Study(planner, folder, watcher)
         watcher.say(f"Base: {describe_settings(study.base)}.")
     known = [
-        PlanEntry(t.variant, t.seed, t.fold, study.settings[t.trial], t.trial in study.finished)
+        PlanEntry(t.variant, t.seed, t.fold + 1, study.settings[t.trial], t.trial in study.finished)
         for t in study.planned
     ]
     seeds = loaded.job.repeat.seed_values
-    later = [PlanEntry(b.variant.name, seed, b.fold, None, False) for b in study.waiting for seed in seeds]
+    later = [
+        PlanEntry(b.variant.name, seed, b.fold + 1, None, False) for b in study.waiting for seed in seeds
+    ]
     return Plan(known + later, study.search_trials_left)
 
 
@@ -125,7 +127,9 @@ def audit(
 
     with _watching(quiet) as watcher:
         data = loaded.job.data
-        found = auditing.audit(scan(read_source(data)), data, loaded.job.repeat.folds, None, watcher.progress)
+        found = auditing.audit(
+            scan(read_source(data, loaded.job.task)), data, loaded.job.repeat.folds, None, watcher.progress
+        )
         announce_data(found.summary, watcher)
         with claimed(folder):
             _write_audit(found, folder)

@@ -30,7 +30,10 @@ Metric = Literal["macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    # Defaults are validated too, so that a default 0 and a given 0 are both 0.0 in a fingerprint.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, validate_default=True
+    )
 
 
 class Data(Section):

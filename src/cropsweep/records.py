@@ -142,7 +142,7 @@ class PlannedTrial(Record):
 
     variant: str
     seed: int
-    fold: int  # from 0
+    fold: int  # from 0; users see folds counted from 1
     trial: str
 
 

@@ -176,7 +176,11 @@ class Location:
 
 @cache
 def _bucket_filesystem(bucket: str) -> FileSystem:
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileSystem, FileType
 
     # Unlike a bare S3FileSystem(), from_uri honours AWS_ENDPOINT_URL.
-    return FileSystem.from_uri(S3_SCHEME + bucket)[0]
+    filesystem = FileSystem.from_uri(S3_SCHEME + bucket)[0]
+    # Some servers would create a mistyped bucket at the first write.
+    if filesystem.get_file_info(bucket).type == FileType.NotFound:
+        raise OSError(f"there is no bucket '{bucket}'")
+    return filesystem

@@ -60,7 +60,7 @@ def test_folds_get_a_column_each_and_every_image_a_thumbnail(table, tmp_path):
     run = Run(tmp_path / "out")
     write_audit(audit_of(table, folds=3), run)
     rows = read_csv(run, "split.csv")
-    assert all([row[f"fold_{fold}"] for fold in range(3)].count("test") == 1 for row in rows)
+    assert all([row[f"fold_{fold}"] for fold in (1, 2, 3)].count("test") == 1 for row in rows)
     assert run.thumbnails().keys() == {row["image"] for row in rows}
 
 

@@ -37,6 +37,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",  # so that other users of this machine cannot send it work
         "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it answers a plain `kill` with a stack dump
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
     }

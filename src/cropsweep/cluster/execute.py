@@ -14,7 +14,7 @@ def execute(study: Study, resources: Resources, allotment: Allotment, capacity: 
     if study.is_finished:
         return
     if study.trials_left == 1 and allotment.workers == 1 and not study.waiting:
-        _run_here(study, allotment, capacity.cpus if resources.cpus == "auto" else resources.cpus)
+        run_here(study, allotment, capacity.cpus if resources.cpus == "auto" else resources.cpus)
         return
     with embedded_ray(capacity.cpus, capacity.gpus) as scratch:
         from cropsweep.cluster.tune import run_on_tune
@@ -22,7 +22,7 @@ def execute(study: Study, resources: Resources, allotment: Allotment, capacity: 
         run_on_tune(study, allotment, scratch)
 
 
-def _run_here(study: Study, allotment: Allotment, threads: int) -> None:
+def run_here(study: Study, allotment: Allotment, threads: int) -> None:
     """One trial on one device gains nothing from Ray's start-up."""
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -24,7 +24,6 @@ _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C stops at once: every epoch is already saved
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # a study resumes from OUT, never from Tune's snapshots
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "RAY_AIR_NEW_OUTPUT": "0",
 }
 _RETRIES = 2  # for lost workers only: a trial's own error becomes its result and never reaches Tune
 

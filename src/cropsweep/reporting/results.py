@@ -13,7 +13,7 @@ def result_rows(run: Run) -> list[dict[str, Any]]:
     results = {name: run.trial(name).result() for name in {planned.trial for planned in manifest.trials}}
     rows = []
     for planned in manifest.trials:
-        row = planned.model_dump() | {"status": "pending"}
+        row = planned.model_dump() | {"fold": planned.fold + 1, "status": "pending"}
         if (result := results[planned.trial]) and result.status == "done":
             row |= {
                 "status": "done",

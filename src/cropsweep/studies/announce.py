@@ -7,7 +7,7 @@ _NAMED_FILES = 10
 
 
 def announce_data(audit: AuditSummary, watcher: Watcher) -> None:
-    parts = ", ".join(f"{sum(counts.values()):,} {part}" for part, counts in audit.counts.items() if counts)
+    parts = ", ".join(f"{size:,} {part}" for part, size in audit.part_sizes.items() if size)
     watcher.say(
         f"Data: {audit.images:,} images in {len(audit.classes)} classes ({audit.source_format}); {parts}."
     )

@@ -13,7 +13,7 @@ def write_audit(audit: Audit, run: Run) -> None:
     parts = [audit.split(fold, audit.data.leaks).part_names(len(by_name)) for fold in range(audit.folds)]
     columns = {"split": parts[0]}
     if audit.folds > 1:
-        columns |= {f"fold_{fold}": names for fold, names in enumerate(parts)}
+        columns |= {f"fold_{fold}": names for fold, names in enumerate(parts, 1)}
     run.write_csv(
         "split.csv",
         ["image", "group", *columns],

@@ -61,7 +61,7 @@ class Planner:
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
         base_model, *_ = [registry.describe(job.model) for job in jobs]
 
-        table = read_source(self.job.data)
+        table = read_source(self.job.data, self.job.task)
         if table.task != "classify":
             raise InputError(
                 f"{self.job.data.source} labels objects ({table.format}). cropsweep can audit it, but trains "
@@ -71,8 +71,6 @@ class Planner:
         self._typical_size = scanned.typical_size
         shape = defaults.image_shape(jobs[0].train, base_model, self._typical_size, budget)
         self.audit = audit(scanned, self.job.data, self.job.repeat.folds, shape if pack else None, progress)
-        if len(self.audit.classes) < 2:
-            raise InputError(f"{self.job.data.source} has one class only. A classifier needs at least two.")
         self._split = cache(self.audit.split)
         self._part_digest = cache(self._digest_part)
         self._deep_range = cache(lambda fold, leaks: self.audit.deep_range(self._split(fold, leaks).train))

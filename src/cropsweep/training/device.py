@@ -20,11 +20,9 @@ def best_device(allow_gpu: bool = True) -> torch.device:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return (
-        "Apple MPS"
-        if device.type == "mps"
-        else f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
-    )
+    if device.type == "mps":
+        return "Apple MPS"
+    return f"{torch.get_num_threads()}-thread {platform.machine()} CPU"
 
 
 @dataclass(frozen=True)

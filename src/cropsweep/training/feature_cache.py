@@ -29,13 +29,15 @@ class FeatureBatches:
         self._encoded: set[int] = set()
 
     def augmented(self, batches: list[np.ndarray], view: int) -> Iterator[Batch]:
-        view %= len(self._features)
+        view = (view - 1) % len(self._features) + 1  # views count from 1, as epochs do
         if view not in self._encoded:
             everything = np.arange(len(self.train_rows))
-            self._features[view] = self._encode(lambda some: self._images.augmented(some, view), everything)
+            self._features[view - 1] = self._encode(
+                lambda some: self._images.augmented(some, view), everything
+            )
             self._encoded.add(view)
         for positions in batches:
-            yield self._batch(self._features[view, positions], self.train_rows[positions])
+            yield self._batch(self._features[view - 1, positions], self.train_rows[positions])
 
     def plain(self, batches: list[np.ndarray]) -> Iterator[Batch]:
         for rows in batches:

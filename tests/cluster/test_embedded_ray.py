@@ -1,0 +1,190 @@
+"""The real command, with the Ray that it starts for itself."""
+
+import ipaddress
+import os
+import signal
+import subprocess
+import sys
+import uuid
+
+import numpy as np
+import psutil
+import pytest
+import toy
+import yaml
+from sklearn.metrics import f1_score
+from waiting import wait_until
+
+import cropsweep
+from cropsweep.runs import Run
+
+pytestmark = pytest.mark.ray
+
+# Python processes log every address that they look up or connect to, and refuse any but loopback.
+SPY = """
+import os, sys
+def spy(event, args):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        address = args[1] if event == "socket.connect" else args
+        if isinstance(address, tuple):
+            with open(os.environ["SPY_LOG"], "a") as log:
+                print(address[0], file=log)
+            if address[0] not in ("127.0.0.1", "localhost", "::1"):
+                raise OSError("not loopback")
+sys.addaudithook(spy)
+"""
+
+
+class Command:
+    def __init__(self, folder, job):
+        self.folder, self.mark, self.out = folder, uuid.uuid4().hex, Run(folder / "out")
+        (folder / "job.yaml").write_text(yaml.safe_dump(job))
+        (folder / "sitecustomize.py").write_text(SPY)
+        (folder / "spy.log").touch()
+        self.listened_on = set()
+
+    def start(self):
+        variables = {
+            "PYTHONPATH": str(self.folder),
+            "SPY_LOG": str(self.folder / "spy.log"),
+            "MARK": self.mark,
+        }
+        with (self.folder / "output").open("w") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "cropsweep", "run", "job.yaml", "--out", "out"],
+                cwd=self.folder,
+                env=os.environ | variables | {"SPT_NOENV": "1"},  # keeps MARK readable in Ray's workers
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        return self
+
+    def processes(self):
+        found = psutil.process_iter(["environ"])
+        return [process for process in found if (process.info["environ"] or {}).get("MARK") == self.mark]
+
+    def finish(self):
+        """The exit status, once the command and all that it started have gone."""
+
+        def ended():
+            ours = {process.pid for process in self.processes()}
+            listening = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in ours]
+            self.listened_on |= {connection.laddr.ip.removeprefix("::ffff:") for connection in listening}
+            try:
+                return self.process.wait(0.5) is not None
+            except subprocess.TimeoutExpired:
+                return False
+
+        wait_until(ended, "the command", 400)
+        wait_until(lambda: not self.processes(), "its processes to end", 10)
+        return self.process.returncode
+
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    def assert_private(self):
+        assert self.listened_on
+        assert all(ipaddress.ip_address(address).is_loopback for address in self.listened_on), (
+            self.listened_on
+        )
+        assert set((self.folder / "spy.log").read_text().split()) <= {"127.0.0.1", "localhost", "::1"}
+
+
+@pytest.fixture
+def command(tmp_path):
+    made = []
+    yield lambda job: made.append(Command(tmp_path, job)) or made[-1]
+    for process in (process for command in made for process in command.processes()):
+        process.kill()
+
+
+def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(command, tmp_path):
+    job = toy.job(
+        toy.split_folders(tmp_path / "leaves"), compare={"wild": {"train.optimizer": "sgd", "train.lr": 1e30}}
+    )
+    job["train"] = job["train"] | {"epochs": 60}
+    run = command(job)
+    trial = run.out.trial(cropsweep.plan(job, out=tmp_path / "out", quiet=True).trials[0].settings.name)
+
+    run.start()
+    wait_until(lambda: len(trial.history()) >= 3, "three epochs")
+    assert cropsweep.status(tmp_path / "out").trials[0].status == "running"
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.finish() == 130
+    assert "Traceback" not in run.output()
+    assert cropsweep.status(tmp_path / "out").trials[0].status == "interrupted"
+    before = trial.history()
+
+    run.start()
+    wait_until(lambda: len(trial.history()) >= len(before) + 3, "the resumed trial")
+    (worker,) = [process for process in run.processes() if "ImplicitFunc" in " ".join(process.cmdline())]
+    worker.kill()
+    assert run.finish() == 1, run.output()
+    assert trial.history()[: len(before)] == before
+    assert [epoch.epoch for epoch in trial.history()] == list(range(1, 61))
+    assert [row["status"] for row in toy.read_csv(tmp_path / "out/results.csv")] == ["done", "failed"]
+    assert not {"raylet", "Trial", "INFO", "WARNING", "Traceback"} & set(
+        run.output().replace("(", " ").replace(")", " ").split()
+    )
+    run.assert_private()
+
+    undisturbed = cropsweep.run(job | {"compare": {}}, out=tmp_path / "alone", quiet=True).rows[0]["trial"]
+    np.testing.assert_allclose(
+        trial.predictions().probabilities,
+        Run(tmp_path / "alone").trial(undisturbed).predictions().probabilities,
+        atol=1e-3,
+    )
+
+
+def test_two_workers_count_every_image_once_through_stages_and_pruning(command, tmp_path):
+    source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
+    job = toy.job(
+        source,
+        train={
+            "stages": [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}],
+            "image_size": 32,
+            "batch_size": 7,
+            "precision": "fp32",
+        },
+        search={"trials": 2, "space": {"train.lr": [1e-9, 3e-4]}},
+        resources={"workers": 2, "gpus": 0},
+    )
+    run = command(job).start()
+    assert run.finish() == 0, run.output()
+    run.assert_private()
+
+    manifest = run.out.manifest()
+    assert [s.status for s in run.out.ledger(manifest.searches[0].ledger).suggestions] == ["done", "pruned"]
+    trial, predictor = run.out.trial(manifest.trials[0].trial), cropsweep.load(tmp_path / "out")
+    alone = predictor.predict(source / "val")
+    truth = [found.image.split("/")[-2] for found in alone]
+    best = trial.history()[trial.result().best_epoch - 1]
+    assert len(alone) == 21
+    assert best.val["macro_f1"] == pytest.approx(
+        f1_score(truth, [found.label for found in alone], average="macro")
+    )
+    loss = -np.mean([np.log(found.probabilities[label]) for found, label in zip(alone, truth, strict=True)])
+    assert best.val_loss == pytest.approx(loss, rel=1e-4)
+    assert len(set(trial.predictions().images)) == len(trial.predictions().images) == 21
+
+
+def test_two_workers_train_the_weights_that_one_does(command, tmp_path):
+    # No batch norm, and 27 images in batches of 7: every batch is shared unevenly.
+    job = toy.job(
+        toy.split_folders(tmp_path / "leaves", train=9), model={"name": "test_convnext", "pretrained": False}
+    )
+    job["train"] = job["train"] | {
+        "optimizer": "sgd",
+        "lr": 0.01,
+        "batch_size": 7,
+        "class_weights": "balanced",
+    }
+    run = command(job | {"resources": {"workers": 2, "gpus": 0}}).start()
+    assert run.finish() == 0, run.output()
+    cropsweep.run(job, out=tmp_path / "alone", quiet=True)
+
+    shared, alone = (cropsweep.load(tmp_path / out).model.state_dict() for out in ("out", "alone"))
+    for name in alone:
+        np.testing.assert_allclose(shared[name].cpu(), alone[name].cpu(), atol=1e-5)

@@ -1,0 +1,21 @@
+import pytest
+
+from cropsweep.cluster import execute
+from cropsweep.reporting import report, results
+
+
+@pytest.fixture(autouse=True)
+def trained(monkeypatch):
+    """Runs trials in this process and skips the report's page. Holds the settings of each one begun."""
+    begun, carry_out = [], execute.carry_out
+
+    def recording(order, *rest):
+        begun.append(order.settings)
+        carry_out(order, *rest)
+
+    monkeypatch.setattr(execute, "carry_out", recording)
+    monkeypatch.setattr(
+        execute, "execute", lambda study, _, allotment, __: execute.run_here(study, allotment, 1)
+    )
+    monkeypatch.setattr(report, "write_report", results.write_results)
+    return begun

@@ -1,0 +1,222 @@
+"""The loop alone, on pixels in memory. Those marked gpu need neither Ray nor downloaded weights."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cropsweep.datasets.batches import ImageBatches
+from cropsweep.job import Model, Train
+from cropsweep.models.classifier import Classifier
+from cropsweep.models.registry import ModelFacts
+from cropsweep.records import Preprocessing, TrialSettings
+from cropsweep.storage import Location
+from cropsweep.studies.defaults import resolve_train
+from cropsweep.tasks.classify import Classify
+from cropsweep.training import loop as loop_module
+from cropsweep.training.device import Hardware
+from cropsweep.training.loop import Diverged, Loop
+from cropsweep.training.weights import snapshot
+
+needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+TWO_STAGES = [{"epochs": 3, "unfreeze": 0}, {"epochs": 2, "lr": 0.002}]
+
+
+class Pixels:
+    def __init__(self, labels):
+        noise = np.random.default_rng(0).integers(0, 120, (len(labels), 16, 16, 3))
+        self.images = (noise + 120 * np.eye(3)[labels][:, None, None]).astype(np.uint8)
+
+    def pixels(self, row):
+        return self.images[row]
+
+
+class Killed(BaseException):
+    pass
+
+
+class Watch:
+    def __init__(self, kill_during=None):
+        self.kill_during, self.weights = kill_during, []
+
+    def on_start(self, history):
+        self.resumed_after = len(history)
+
+    def on_step(self, epochs_done):
+        if self.kill_during and epochs_done > self.kill_during - 0.5:
+            raise Killed
+
+    def on_epoch(self, history):
+        self.weights.append(snapshot(self.model.state_dict()))
+        return True
+
+
+def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, **train):
+    labels = np.arange(count + 12) % 3 if labels is None else labels
+    train = {"batch_size": 8, "lr": 0.02, "precision": "fp32"} | train
+    train = resolve_train(Train(**train), ModelFacts(False, None), (16, 16), 4, count)
+    preprocessing = Preprocessing(image_size=(16, 16), mean=(0.5,) * 3, std=(0.25,) * 3)
+    settings = TrialSettings.model_construct(
+        classes=list("abc"), ordered=False, train=train, model=Model(), preprocessing=preprocessing
+    )
+    torch.manual_seed(seed)
+    backbone = nn.Sequential(
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.Conv2d(8, 8, 3),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+    )
+    model = Classifier(backbone, nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3)))
+    device, rows, watch = torch.device(device), np.arange(len(labels)), Watch(kill_during)
+    watch.model = model.to(device, memory_format=torch.channels_last)
+    batches = ImageBatches(Pixels(labels), rows[:count], preprocessing, train.augment, seed, device)
+    task, hardware = (
+        Classify(settings, labels, rows[:count], device),
+        Hardware.choose(device, train.precision),
+    )
+    return Loop(model, task, batches, rows[count:], train, seed, hardware, watch)
+
+
+@pytest.fixture
+def new_file(tmp_path):
+    names = iter(range(100))
+    return lambda: Location.of(tmp_path / f"{next(names)}.safetensors")
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "fp32"),
+        ("cpu", "bf16"),
+        *(pytest.param("cuda", p, marks=needs_cuda) for p in ("auto", "fp32", "bf16", "fp16")),
+    ],
+)
+@pytest.mark.parametrize("schedule", [{"epochs": 5}, {"stages": TWO_STAGES}])
+def test_it_learns_across_a_resume(device, precision, schedule, new_file):
+    file, options = new_file(), {"augment": {"noise": 0.05, "mask": 0.2, "saturation": 0.1}, **schedule}
+    with pytest.raises(Killed):
+        make_loop(device=device, precision=precision, kill_during=2, **options).fit(file)
+    assert make_loop(device=device, precision=precision, **options).fit(file).best.val["accuracy"] == 1
+
+
+@pytest.mark.parametrize("kill_during", [3, 4])
+@pytest.mark.parametrize("train", [{"epochs": 4}, {"epochs": 4, "optimizer": "sgd"}, {"stages": TWO_STAGES}])
+def test_a_killed_and_resumed_trial_has_the_same_weights(train, kill_during, new_file):
+    straight, file = make_loop(**train), new_file()
+    expected = straight.fit(new_file())
+    with pytest.raises(Killed):
+        make_loop(kill_during=kill_during, **train).fit(file)
+    resumed = make_loop(**train)
+    outcome = resumed.fit(file)
+
+    assert resumed.observer.resumed_after == kill_during - 1
+    assert same(straight.observer.weights[-1], resumed.observer.weights[-1])
+    assert same(straight.model.state_dict(), resumed.model.state_dict())
+    assert [e.train_loss for e in outcome.history] == [e.train_loss for e in expected.history]
+
+
+def test_a_seed_decides_the_result(new_file):
+    first, again, other = (make_loop(seed=seed, epochs=2) for seed in (0, 0, 1))
+    other.model.load_state_dict(first.model.state_dict())
+    for loop in (first, again, other):
+        loop.fit(new_file())
+    assert same(first.model.state_dict(), again.model.state_dict())
+    assert not same(first.model.state_dict(), other.model.state_dict())
+
+
+def scripted(loop, scores):
+    scores = iter(scores)
+    loop.task.score = lambda outputs, rows: (1.0, {"macro_f1": next(scores)})
+    return loop
+
+
+@pytest.mark.parametrize("train", [{"epochs": 3}, {"stages": [{"epochs": 2, "unfreeze": 0}, {"epochs": 1}]}])
+def test_the_best_epoch_is_kept_and_nan_never_wins(train, new_file):
+    loop = scripted(make_loop(**train), [math.nan, 0.9, 0.6])
+    assert loop.fit(new_file()).best.epoch == 2
+    assert same(loop.model.state_dict(), loop.observer.weights[1])
+    assert not same(loop.model.state_dict(), loop.observer.weights[2])
+
+
+def test_a_diverged_trial_fails(new_file):
+    with pytest.raises(Diverged, match=r"train\.lr"):
+        make_loop(optimizer="sgd", lr=1e30, epochs=3).fit(new_file())
+    with pytest.raises(Diverged):
+        scripted(make_loop(epochs=2), [math.nan] * 2).fit(new_file())
+
+
+def test_patience_ends_a_stage_and_the_next_still_runs(new_file):
+    loop = scripted(make_loop(stages=[{"epochs": 9}, {"epochs": 1}], patience=2), [0.5, 0.8, 0.7, 0.8, 0.1])
+    assert [epoch.stage for epoch in loop.fit(new_file()).history] == [1, 1, 1, 1, 2]
+
+
+def test_seventeen_images_train_in_batches_of_sixteen_with_pooled_batch_norm(new_file):
+    assert math.isfinite(make_loop(count=17, batch_size=16).fit(new_file()).best.train_loss)
+
+
+def test_the_optimiser_has_the_settings_given(new_file, monkeypatch):
+    made, make = [], loop_module.make_optimizer
+    monkeypatch.setattr(loop_module, "make_optimizer", lambda *given: made.append(make(*given)) or made[-1])
+    make_loop(optimizer="sgd", lr=0.0123, momentum=0.5, weight_decay=0.02, schedule="constant").fit(
+        new_file()
+    )
+    group = made[0].param_groups[0]
+    assert isinstance(made[0], torch.optim.SGD)
+    assert (group["lr"], group["momentum"], group["weight_decay"], group["fused"]) == (
+        0.0123,
+        0.5,
+        0.02,
+        True,
+    )
+
+
+def test_balanced_weights_are_scikit_learns():
+    from sklearn.utils.class_weight import compute_sample_weight
+
+    labels = np.array([0] * 30 + [1] * 7 + [2] * 3 + [2] * 12)
+    loop = make_loop(labels=labels, class_weights="balanced")
+    (batch,) = loop.batches.plain([np.arange(40)])
+    each = nn.functional.cross_entropy(
+        loop.model.eval()(batch.inputs), torch.tensor(labels[:40]), reduction="none"
+    )
+    expected = np.mean(each.detach().numpy() * compute_sample_weight("balanced", labels[:40]))
+    assert loop.task.losses(loop.model, batch)["cross_entropy"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_frozen_backbone_runs_once_per_view_and_stays_as_it_was(new_file):
+    loop, seen = make_loop(stages=[{"epochs": 12, "unfreeze": 0}], views=3), []
+    before = snapshot(loop.model.backbone.state_dict())
+    loop.model.backbone.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
+    loop.fit(new_file())
+    assert sum(seen) == 3 * 40 + 12
+    assert same(before, loop.model.backbone.state_dict())
+
+
+def test_cached_features_train_the_head_as_recomputed_ones_do(new_file):
+    cached, recomputed = (
+        make_loop(stages=[{"epochs": 3, "unfreeze": 0}], optimizer="sgd", views=views) for views in (3, 0)
+    )
+    cached.fit(new_file())
+    recomputed.fit(new_file())
+    torch.testing.assert_close(
+        cached.observer.weights[-1], recomputed.observer.weights[-1], atol=1e-4, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_a_step_never_waits_for_the_device(device, new_file):
+    loop = make_loop(device=device, precision="auto", epochs=1)
+    # From the end of the first step to the end of the last.
+    loop.observer.on_step = lambda done: torch.cuda.set_sync_debug_mode("error" if done < 1 else "default")
+    try:
+        assert loop.fit(new_file()).best.epoch == 1
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
