@@ -1,5 +1,6 @@
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -38,11 +39,11 @@ def s3_server(tmp_path_factory):
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    options = (
+    options = shlex.split(
         "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false -dir=. "
         "-master.volumeSizeLimitMB=1024 -volume.max=100 -volume.preStopSeconds=0 "
         "-filer.localSocket=f.sock -s3.localSocket=s.sock"
-    ).split() + [f"-{part}.port={port}" for part, port in ports.items()]
+    ) + [f"-{part}.port={port}" for part, port in ports.items()]
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(
             ["weed", "server", *options], cwd=folder, env=os.environ | variables, stdout=log, stderr=log

@@ -198,7 +198,7 @@ def _list_trials(job: str, settings: list[str], out: str | None) -> None:
     for trial in plan.trials:
         known = trial.settings and [trial.settings.name, describe_settings(trial.settings)]
         state = "done" if trial.done else "to train" if known else "after the search"
-        rows.append([trial.variant, trial.seed, trial.fold, state, *(known or [None, None])])
+        rows.append([trial.variant, trial.seed, trial.fold, state, *(known or ["", ""])])
     _print_table(["variant", "seed", "fold", "status", "trial", "settings"], rows)
     if plan.search_trials:
         print(f"{plan.search_trials} search trial(s) come first.")

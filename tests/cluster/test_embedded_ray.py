@@ -41,7 +41,7 @@ class Command:
         (folder / "job.yaml").write_text(yaml.safe_dump(job))
         (folder / "sitecustomize.py").write_text(SPY)
         (folder / "spy.log").touch()
-        self.listened_on = set()
+        self.listened_on, self.tune_workers = set(), set()
 
     def start(self):
         variables = {
@@ -62,14 +62,18 @@ class Command:
         return self
 
     def processes(self):
-        found = psutil.process_iter(["environ"])
+        found = psutil.process_iter(["environ", "cmdline"])
         return [process for process in found if (process.info["environ"] or {}).get("MARK") == self.mark]
+
+    def trial_processes(self):
+        return [process for process in self.processes() if "ImplicitFunc" in str(process.info["cmdline"])]
 
     def finish(self):
         """The exit status, once the command and all that it started have gone."""
 
         def ended():
             ours = {process.pid for process in self.processes()}
+            self.tune_workers |= {process.pid for process in self.trial_processes()}
             listening = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in ours]
             self.listened_on |= {connection.laddr.ip.removeprefix("::ffff:") for connection in listening}
             try:
@@ -119,7 +123,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
 
     run.start()
     wait_until(lambda: len(trial.history()) >= len(before) + 3, "the resumed trial")
-    (worker,) = [process for process in run.processes() if "ImplicitFunc" in " ".join(process.cmdline())]
+    (worker,) = run.trial_processes()
     worker.kill()
     assert run.finish() == 1, run.output()
     assert trial.history()[: len(before)] == before
@@ -138,53 +142,47 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     )
 
 
-def test_two_workers_count_every_image_once_through_stages_and_pruning(command, tmp_path):
-    source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
+def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
     job = toy.job(
-        source,
-        train={
-            "stages": [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}],
-            "image_size": 32,
-            "batch_size": 7,
-            "precision": "fp32",
-        },
-        search={"trials": 2, "space": {"train.lr": [1e-9, 3e-4]}},
-        resources={"workers": 2, "gpus": 0},
+        toy.split_folders(tmp_path / "leaves", train=16),
+        search={"trials": 8, "space": {"train.lr": {"log": [1e-6, 1e-2]}}},
+        resources={"cpus": 1, "gpus": 0},
     )
+    run = command(job).start()
+    assert run.finish() == 0, run.output()
+    manifest = run.out.manifest()
+    ledger = run.out.ledger(manifest.searches[0].ledger)
+    assert len({suggestion.trial for suggestion in ledger.suggestions}) == 8
+    assert {suggestion.status for suggestion in ledger.suggestions} == {"done", "pruned"}
+    final = run.out.trial(manifest.trials[0].trial)
+    assert final.settings().train.lr == ledger.suggestions[ledger.winner].values["train.lr"]
+    assert final.result().status == "done"
+    assert 1 <= len(run.tune_workers) <= os.cpu_count()
+
+
+def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(command, tmp_path):
+    # 27 images in batches of 7, so that batches are shared unevenly; 21 images to validate and to test.
+    source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
+    stages = [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}]
+    train = {"stages": stages, "image_size": 32, "batch_size": 7, "optimizer": "sgd", "lr": 0.01}
+    train |= {"class_weights": "balanced", "precision": "fp32"}
+    plain = {"model": {"name": "test_convnext", "pretrained": False}}  # it has no batch norm
+    job = toy.job(source, train=train, compare={"plain": plain}, resources={"workers": 2, "gpus": 0})
     run = command(job).start()
     assert run.finish() == 0, run.output()
     run.assert_private()
 
-    manifest = run.out.manifest()
-    assert [s.status for s in run.out.ledger(manifest.searches[0].ledger).suggestions] == ["done", "pruned"]
-    trial, predictor = run.out.trial(manifest.trials[0].trial), cropsweep.load(tmp_path / "out")
-    alone = predictor.predict(source / "val")
-    truth = [found.image.split("/")[-2] for found in alone]
+    trial = run.out.trial(run.out.manifest().trials[0].trial)
     best = trial.history()[trial.result().best_epoch - 1]
-    assert len(alone) == 21
-    assert best.val["macro_f1"] == pytest.approx(
-        f1_score(truth, [found.label for found in alone], average="macro")
-    )
+    alone = cropsweep.load(tmp_path / "out", "base").predict(source / "val")
+    truth, predicted = [found.image.split("/")[-2] for found in alone], [found.label for found in alone]
     loss = -np.mean([np.log(found.probabilities[label]) for found, label in zip(alone, truth, strict=True)])
+    assert len(alone) == 21
+    assert best.val["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
     assert best.val_loss == pytest.approx(loss, rel=1e-4)
     assert len(set(trial.predictions().images)) == len(trial.predictions().images) == 21
 
-
-def test_two_workers_train_the_weights_that_one_does(command, tmp_path):
-    # No batch norm, and 27 images in batches of 7: every batch is shared unevenly.
-    job = toy.job(
-        toy.split_folders(tmp_path / "leaves", train=9), model={"name": "test_convnext", "pretrained": False}
-    )
-    job["train"] = job["train"] | {
-        "optimizer": "sgd",
-        "lr": 0.01,
-        "batch_size": 7,
-        "class_weights": "balanced",
-    }
-    run = command(job | {"resources": {"workers": 2, "gpus": 0}}).start()
-    assert run.finish() == 0, run.output()
-    cropsweep.run(job, out=tmp_path / "alone", quiet=True)
-
-    shared, alone = (cropsweep.load(tmp_path / out).model.state_dict() for out in ("out", "alone"))
-    for name in alone:
-        np.testing.assert_allclose(shared[name].cpu(), alone[name].cpu(), atol=1e-5)
+    cropsweep.run(toy.job(source, train=train, **plain), out=tmp_path / "one", quiet=True)
+    two = cropsweep.load(tmp_path / "out", "plain").model.state_dict()
+    for name, weights in cropsweep.load(tmp_path / "one").model.state_dict().items():
+        np.testing.assert_allclose(two[name].cpu(), weights.cpu(), atol=1e-5)

@@ -157,8 +157,10 @@ def test_a_time_limit_and_the_default_space(run):
 
 
 def test_pruning_waits_for_the_last_stage(run, tmp_path):
-    stages = [{"epochs": 3, "unfreeze": 0}, {"epochs": 3}]
-    _, (ledger,) = run(train={"stages": stages, "image_size": 32}, search={"trials": 6, "space": SPACE})
+    stages = [{"epochs": 2}, {"epochs": 3}]
+    _, (ledger,) = run(
+        train={"stages": stages, "image_size": 32, "batch_size": 8}, search={"trials": 6, "space": SPACE}
+    )
     pruned = [
         Run(tmp_path / "out").trial(s.trial).history() for s in ledger.suggestions if s.status == "pruned"
     ]

@@ -7,25 +7,14 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 _OBJECT_STORE_BYTES = 256 << 20  # only orders and messages pass through it; pixels come from the pack
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+# Ray reads its token once per process, so every start in this one uses the same.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -41,7 +30,10 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
     }
-    with tempfile.TemporaryDirectory(prefix="cs", ignore_cleanup_errors=True) as name, environment(private):
+    with (
+        tempfile.TemporaryDirectory(prefix="cs", ignore_cleanup_errors=True) as name,
+        patch.dict(os.environ, private),
+    ):
         import ray
 
         scratch = Path(name)
@@ -50,7 +42,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         home = "USERPROFILE" if os.name == "nt" else "HOME"
         real_home, on_terminate = str(Path.home()), signal.getsignal(signal.SIGTERM)
         try:
-            with environment({home: name}):
+            with patch.dict(os.environ, {home: name}):
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -64,12 +56,10 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
                     _node_ip_address="127.0.0.1",
                     _temp_dir=name,
                 )
-            yield scratch
+            # Reports of lost workers bypass log_to_driver, and Ray has no public switch for them.
+            with patch.object(ray._private.worker, "_worker_logs_enabled", False, create=True):
+                yield scratch
         finally:
             ray.shutdown()
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)
-
-
-# Ray reads its token once per process, so every start in this one uses the same.
-_TOKEN = secrets.token_hex(32)

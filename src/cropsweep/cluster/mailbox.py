@@ -36,7 +36,7 @@ class Mailbox:
         return [first, *(self._to_driver.get_nowait() for _ in range(self._to_driver.qsize()))]
 
 
-def open_mailbox() -> ActorHandle:
+def open_mailbox() -> Any:
     # On the driver's own node, which the autoscaler never removes.
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
         ray.get_runtime_context().get_node_id(), soft=False

@@ -1,11 +1,13 @@
 """A study's trials on Ray Tune's reused workers."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
 import ray.tune
@@ -13,8 +15,7 @@ from ray.actor import ActorHandle
 from ray.tune.search import Searcher
 
 from cropsweep.cluster.capacity import Allotment
-from cropsweep.cluster.embedded import environment
-from cropsweep.cluster.mailbox import DriverLine, open_mailbox
+from cropsweep.cluster.mailbox import DriverLine, Message, open_mailbox
 from cropsweep.cluster.worker import work_on
 from cropsweep.studies.plan import TrialOrder
 from cropsweep.studies.study import Study
@@ -36,8 +37,10 @@ def run_on_tune(study: Study, allotment: Allotment, scratch: Path) -> None:
         work_on(config["trial"], line, allotment, scratch)
 
     # With several workers this process only waits for Ray Train; a whole core for it could deadlock.
-    share = {"CPU": allotment.cpus, "GPU": allotment.gpus} if allotment.workers == 1 else {"memory": 1 << 20}
-    with environment(_TUNE_SETTINGS), _silenced("ray.tune"), feed.answering(mailbox):
+    share: dict[str, float] = {"memory": 1 << 20}
+    if allotment.workers == 1:
+        share = {"CPU": allotment.cpus, "GPU": allotment.gpus}
+    with patch.dict(os.environ, _TUNE_SETTINGS), _silenced("ray.tune"), feed.answering(mailbox):
         ray.tune.Tuner(
             ray.tune.with_resources(trainable, ray.tune.PlacementGroupFactory([share])),
             tune_config=ray.tune.TuneConfig(
@@ -120,7 +123,8 @@ class _StudyFeed(Searcher):
     def _answer(self, mailbox: ActorHandle) -> None:
         try:
             while True:
-                for kind, name, content in ray.get(mailbox.collect.remote()):
+                messages: list[Message] = ray.get(mailbox.collect.remote())
+                for kind, name, content in messages:
                     with self._lock:
                         if name not in self._orders:
                             continue  # late news of a trial that has ended

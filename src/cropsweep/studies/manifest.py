@@ -14,16 +14,31 @@ from cropsweep.runs import Run
 from cropsweep.studies.variants import BASE
 
 _PACKAGES = ("cropsweep", "torch", "torchvision", "timm", "ray", "optuna", "numpy", "pillow")
+# Where one of these keys is ablated or searched, what follows from it has no single value to state.
+_DERIVED_FROM = {
+    "train.optimizer": ("lr", "weight_decay"),
+    "model": ("lr", "image_size"),
+    "model.name": ("lr", "image_size"),
+}
 
 
 def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
     """`job` with what was derived for the base and each comparison spelled out, by variant name."""
-    base = _stated(settings[BASE].train, job.train)
+    varied = {*job.ablate, *(job.search.space if job.search else ())}
+    still_open = {key for source in varied for key in _DERIVED_FROM.get(source, ())}
+
+    def stated(name: str, given: Train) -> dict[str, Any]:
+        # A trial holds its schedule both as stages and as epochs and a rate. A job may give only one form.
+        unused = ["epochs", "lr"] if given.stages else ["stages"]
+        kept = given.model_dump(mode="json", include=still_open)
+        return settings[name].train.model_dump(mode="json") | kept | dict.fromkeys(unused)
+
+    base = stated(BASE, job.train)
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True)
     tree |= {"task": settings[BASE].task, "model": settings[BASE].model.model_dump(), "train": base}
     for name, overrides in job.compare.items():
         given = Train.model_validate(merged({"train": job.train.model_dump(mode="json")}, overrides)["train"])
-        own = _stated(settings[name].train, given)
+        own = stated(name, given)
         tree["compare"][name] = overrides | {f"train.{key}": v for key, v in own.items() if v != base[key]}
     return Job.model_validate(tree)
 
@@ -52,9 +67,3 @@ def write_manifest(
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True) | {"versions": versions}
     text = yaml.safe_dump({key: v for key, v in tree.items() if v != {}}, sort_keys=False, allow_unicode=True)
     (run.location / "job.yaml").write_bytes(text.encode())
-
-
-def _stated(resolved: Train, given: Train) -> dict[str, Any]:
-    """A trial holds its schedule both as stages and as epochs and a rate. A job may give only one form."""
-    unused = ["epochs", "lr"] if given.stages else ["stages"]
-    return resolved.model_dump(mode="json") | dict.fromkeys(unused)

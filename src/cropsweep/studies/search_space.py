@@ -28,10 +28,10 @@ def space_for(job: Job, base: Job, settings: TrialSettings) -> Space:
         if overlap(key, "data.leaks"):
             raise InputError("data.leaks cannot be searched, since leaks always win. Ablate it instead.")
         if not _is_another_models_option(key, job, base):
-            is_range = isinstance(values, Range)
-            space[key] = (
-                values.model_dump(mode="json", by_alias=True, exclude_none=True) if is_range else values
-            )
+            if isinstance(values, Range):
+                space[key] = values.model_dump(mode="json", by_alias=True, exclude_none=True)
+            else:
+                space[key] = values
     return space
 
 
@@ -41,11 +41,11 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
         if isinstance(values, list):
             # As JSON, a choice can be a list or a map, and true stays distinct from 1.
             found[key] = CategoricalDistribution(list(dict.fromkeys(map(json.dumps, values))))
+        elif "int" in values:
+            found[key] = IntDistribution(*values["int"])
         else:
-            ((kind, bounds),) = values.items()
-            found[key] = (
-                IntDistribution(*bounds) if kind == "int" else FloatDistribution(*bounds, kind == "log")
-            )
+            low, high = values.get("log") or values["uniform"]
+            found[key] = FloatDistribution(low, high, log="log" in values)
     return found
 
 

@@ -1,6 +1,7 @@
 """Fused optimisers and the learning-rate schedule."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,7 +14,7 @@ _WARM_UP = 0.15  # of a stage
 def make_optimizer(network: nn.Module, train: Train, lr: float) -> torch.optim.Optimizer:
     trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     # Decay would pull biases and norm scales towards zero, which regularises nothing.
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in trainable if p.ndim > 1], "weight_decay": train.weight_decay},
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]

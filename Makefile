@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-gpu lint install
+
+demo: $(VENV)/installed
+	$(BIN)/cropsweep demo
+
+# RUNNER wraps the tests, such as in a network namespace; ARGS go to pytest.
+test: $(VENV)/installed
+	$(RUNNER) $(BIN)/pytest $(ARGS)
+
+# Uses the Python at hand, which needs neither Ray nor an installed cropsweep.
+test-gpu:
+	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
