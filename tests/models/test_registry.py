@@ -106,8 +106,10 @@ def test_timm_options_reach_the_network():
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_small_100"])
-def test_cached_weights_load_whole_without_the_network(name, no_downloads):
+def test_cached_weights_load_whole_without_the_network(name, request):
     model = Model(name=name)
+    registry.fetch_weights(model)
+    request.getfixturevalue("no_downloads")
     registry.fetch_weights(model)
     saved = load_file(weights_file(registry.describe(model).weights))
     heads = []
