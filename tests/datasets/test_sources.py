@@ -123,3 +123,14 @@ def test_s3_is_mirrored_once_and_follows_changes(s3_bucket, tmp_path, monkeypatc
     assert labels(f"{s3_bucket}/a.zip") == {"a/1.jpg": "a", "b/1.jpg": "b"}
     with pytest.raises(InputError, match="Check the bucket and the path"):
         labels(f"{s3_bucket}/absent")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no change time")
+def test_a_zip_replaced_with_the_same_size_and_date_is_unpacked_again(tmp_path):
+    source = zipped(tmp_path / "a.zip", {"a/1.jpg": "x", "b/2.jpg": "x"})
+    status = (tmp_path / "a.zip").stat()
+    local_source(source)
+    while (tmp_path / "a.zip").stat().st_ctime_ns == status.st_ctime_ns:  # the clock may be coarse
+        zipped(tmp_path / "a.zip", {"a/1.jpg": "x", "c/2.jpg": "x"})
+    os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert list_files(local_source(source)) == ["a/1.jpg", "c/2.jpg"]

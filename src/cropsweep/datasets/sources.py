@@ -131,7 +131,9 @@ def _synchronise(folder: Location, entries: list[FileEntry], owner: Location) ->
 def _unpack(archive: Path, source: Location) -> Path:
     folder = cache_folder("archives") / _digest(str(archive))
     marker = folder.with_suffix(".done")
-    version = _digest(archive.stat().st_size, archive.stat().st_mtime_ns)
+    status = archive.stat()
+    # The change time catches a replacement that kept the size and the date.
+    version = _digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     with FileLock(f"{folder}.lock"):
         if not (folder.is_dir() and marker.is_file() and marker.read_text() == version):
             marker.unlink(missing_ok=True)
