@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cropsweep.datasets.readers.names import find_column, plain, tidy
+from cropsweep.datasets.readers.names import find_column, plain, tidy, without_decimals
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError, suggest
 
@@ -35,6 +35,11 @@ def require_column(wanted: str, samples: Sequence[Sample], setting: str) -> str:
         raise InputError(f"{setting}: {error}") from error
 
 
+def value_key(cell: str) -> str:
+    """Equal for `Plot 3` and `plot  3`, or `3` and `3.0`: a slip in typing must not divide a plot or site."""
+    return without_decimals(" ".join(tidy(cell).split())).casefold()
+
+
 def declared_groups(samples: Sequence[Sample], group: str | None) -> list[str | None]:
     """Each sample's value of `data.group`, which is a column or a pattern. None where it has none."""
     if group is None:
@@ -42,7 +47,7 @@ def declared_groups(samples: Sequence[Sample], group: str | None) -> list[str | 
     columns = metadata_columns(samples)
     if plain(group) in map(plain, columns):
         column = require_column(group, samples, "data.group")
-        return [tidy(sample.metadata.get(column, "")) or None for sample in samples]
+        return [value_key(sample.metadata.get(column, "")) or None for sample in samples]
 
     as_column = f" If a column was meant: {suggest(group, columns)}" if columns else ""
     try:

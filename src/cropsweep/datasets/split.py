@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cropsweep.datasets.groups import require_column
+from cropsweep.datasets.groups import require_column, value_key
 from cropsweep.datasets.phrases import counted, listed, quoted
 from cropsweep.datasets.readers import part_named
 from cropsweep.datasets.samples import Part, Sample
@@ -102,12 +102,13 @@ def _held_out(
         for name, values in wanted[part].items():
             column = require_column(name, samples, f"data.split.{part}")
             found = [sample.metadata.get(column, "").strip() for sample in samples]
-            if absent := sorted(set(values) - set(found)):
+            keys = [value_key(cell) for cell in found]
+            if absent := sorted(value for value in values if value_key(value) not in keys):
                 raise InputError(
                     f"data.split.{part}: no image has '{absent[0]}' in the column '{column}'. "
                     f"{suggest(absent[0], sorted(set(found)))}"
                 )
-            chosen &= np.isin(found, values)
+            chosen &= np.isin(keys, [value_key(value) for value in values])
         condition = " with ".join(f"{name} {quoted(values)}" for name, values in wanted[part].items())
         if not chosen.any():
             raise InputError(f"data.split.{part} matches no image. Give values that occur together.")
@@ -223,7 +224,7 @@ class Splitter:
             f" The same holds for {quoted(self.classes[n] for n in absent[1:])}." if absent[1:].size else ""
         )
         if self._given is None:
-            where = f" in fold {fold}" if self.rule.folds > 1 else ""
+            where = f" in fold {fold + 1}" if self.rule.folds > 1 else ""
             raise InputError(
                 f"The class '{name}' has no training images{where}, because it occurs in only "
                 f"{counted(self.group_counts()[label], 'group')}.{others} Add images from more plants or "

@@ -18,8 +18,7 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
         return None
     found = Collector(files, "class folders")
     parts = _part_folders(folders)
-    # Some datasets nest the other way round: rust/train, rust/test.
-    split_inside = all(len(steps) > 1 and part_named(steps[1]) for steps in folders.values() if steps)
+    inner_parts = _inner_parts(folders)
     unlabelled = _unlabelled_tests(folders, parts)
     for folder in unlabelled:
         found.lose(folder, "no label", "The folder has no class folders, so its images cannot be scored.")
@@ -38,8 +37,11 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
                 found.lose(image, "outside the split", f"Move it into one of: {', '.join(parts)}.")
                 continue
             part = "train"
-        elif steps and split_inside:
-            part = part_named(steps[1])
+        elif steps and inner_parts:
+            part = inner_parts.get(image)
+            if part is None:
+                found.lose(image, "outside the split", "Move it into a part folder of its class.")
+                continue
         if steps:
             found.add(Sample(image, files.root / image, tidy(steps[0]), part))
         else:
@@ -64,6 +66,15 @@ def _part_folders(folders: _Folders) -> dict[str, Part]:
     parts = {folder: part for folder in outermost if (part := part_named(folder))}
     has_classes = any(len(steps) > 1 and steps[0] in parts for steps in folders.values())
     return parts if has_classes or len(parts) == len(outermost) else {}
+
+
+def _inner_parts(folders: _Folders) -> dict[str, Part]:
+    """Each image's part, where the nesting is rust/train, rust/test. A few strays do not undo that split."""
+    inside = {image: steps[1] for image, steps in folders.items() if len(steps) > 1}
+    parts = {image: part for image, folder in inside.items() if (part := part_named(folder))}
+    in_classes = sum(map(bool, folders.values()))
+    mostly = "train" in parts.values() and 2 * len(parts) > in_classes
+    return parts if mostly or len(parts) == in_classes else {}
 
 
 def _unlabelled_tests(folders: _Folders, parts: dict[str, Part]) -> list[str]:

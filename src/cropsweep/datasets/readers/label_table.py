@@ -11,7 +11,14 @@ from contextlib import suppress
 from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles, stem_of
-from cropsweep.datasets.readers.names import find_column, part_in_path, part_in_stem, part_named, plain
+from cropsweep.datasets.readers.names import (
+    find_column,
+    part_in_path,
+    part_in_stem,
+    part_named,
+    plain,
+    without_decimals,
+)
 from cropsweep.datasets.readers.rows import TABLE_SUFFIXES, Rows, read_rows
 from cropsweep.datasets.samples import Part, Sample, SampleTable
 from cropsweep.errors import InputError
@@ -31,8 +38,9 @@ def read(files: SourceFiles, data: Data) -> SampleTable | None:
     if not tables:
         return None
     found = Collector(files, "label table")
+    spellings: dict[str, str] = {}
     for table in tables:
-        rows = _read(files, table, data)
+        rows = _respelt(_read(files, table, data), spellings)
         part = _part_of(table) if len(tables) > 1 else None
         if part == "test" and not _has_labels(rows, data):
             found.note(table, "table not used", "It has no labels, so its images cannot be scored.")
@@ -51,19 +59,24 @@ def cell_reader(setting: str, columns: list[str]) -> Callable[[dict[str, str]], 
         return lambda row: row[column]
     named = {name: find_column(name, columns) for name, _ in _PLACEHOLDER.findall(setting)}
     return lambda row: _PLACEHOLDER.sub(
-        lambda match: _without_decimals(row[named[match[1]]]).zfill(int(match[2] or 0)), setting
+        lambda match: without_decimals(row[named[match[1]]]).zfill(int(match[2] or 0)), setting
     )
-
-
-def _without_decimals(cell: str) -> str:
-    """pandas writes whole numbers as 3.0 once their column has a gap."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", cell)
 
 
 def _read(files: SourceFiles, table: str, data: Data) -> Rows:
     image = [name for name, _ in _PLACEHOLDER.findall(data.image or "")] or [data.image or ""]
     expected = [*(image if data.image else _IMAGE_COLUMNS), *([data.label] if data.label else _LABEL_COLUMNS)]
     return read_rows(files.root / table, expected)
+
+
+def _respelt(rows: Rows, spellings: dict[str, str]) -> Rows:
+    """`Plant` in train.csv and `plant` in test.csv are one column, or its groups would cross the split."""
+    names = {column: spellings.get(plain(column), column) for column in rows.columns}
+    spellings.update({plain(name): name for name in names.values()})
+    if list(names.values()) == rows.columns or len(set(names.values())) < len(names):
+        return rows
+    by_line = {line: {names[key]: cell for key, cell in row.items()} for line, row in rows.by_line.items()}
+    return Rows(list(names.values()), by_line)
 
 
 def _part_of(table: str) -> Part | None:
@@ -143,7 +156,7 @@ def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part |
     samples: dict[int, Sample] = {}
     for line, row in rows.by_line.items():
         where = f"{table}, line {line}"
-        label, written = _without_decimals(row[label_column]), image_of(row)
+        label, written = without_decimals(row[label_column]), image_of(row)
         near = "/".join([*(row[column] for column in part_columns), part or "", label, ""])
         name = found.only_match(found.files.find_images(written, table, near), written, where)
         if name and not label:

@@ -25,6 +25,11 @@ def plain(text: str) -> str:
     return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFKC", tidy(text))).casefold()
 
 
+def without_decimals(cell: str) -> str:
+    """pandas writes whole numbers as 3.0 once their column has a gap."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", cell)
+
+
 def find_column(wanted: str, columns: Iterable[str]) -> str:
     """The column that `wanted` names, whatever its case and spacing."""
     columns = list(columns)
