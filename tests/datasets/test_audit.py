@@ -8,6 +8,7 @@ from audited import audit_of, parts_of, picture, save, write_folders, write_tabl
 from PIL import Image, ImageEnhance, ImageOps
 
 from cropsweep.datasets import copies, images
+from cropsweep.datasets.audit import audit
 from cropsweep.datasets.facts import recall_thumbnails
 from cropsweep.datasets.pack import Pack
 from cropsweep.datasets.readers import read_source
@@ -279,3 +280,60 @@ def test_a_damaged_cache_is_explained(tmp_path, private_cache):
     (private_cache / "images-1.sqlite").write_bytes(b"not a database" * 100)
     with pytest.raises(InputError, match=r"images-1\.sqlite cannot be used.*delete"):
         audit_of(write_folders(tmp_path, {"a": 3, "b": 3}))
+
+
+def test_the_copy_search_reports_real_progress_and_none_when_remembered(tmp_path):
+    data, steps = Data(source=str(write_folders(tmp_path, {"a": 4, "b": 4}))), []
+    audit(scan(read_source(data)), data, progress=lambda *step: steps.append(step))
+    searched = [(done, total) for what, done, total in steps if what == "Finding copies"]
+    assert searched == sorted(set(searched)) and searched[0] == (1, 8) and searched[-1] == (8, 8)
+    audit(scan(read_source(data)), data, progress=lambda *step: pytest.fail(str(step)))
+
+
+def test_a_group_spelt_differently_in_two_tables_does_not_leak(tmp_path):
+    for number in range(12):
+        save(tmp_path / f"{number}.jpg", picture(number))
+    plants = ["3.0", "p  4", *range(10, 18)]
+    rows = [f"{number}.jpg,{'ab'[number % 2]},{plant}" for number, plant in enumerate(plants)]
+    (tmp_path / "train.csv").write_text("\n".join(["image,label,Plant", *rows]))
+    (tmp_path / "test.csv").write_text("image,label,plant\n10.jpg,a,3\n11.jpg,b,P 4")
+    parts = parts_of(audit_of(tmp_path, group="plant"))
+    assert {image for image in parts if parts[image] == "excluded"} == {"0.jpg", "1.jpg"}
+
+
+def test_a_held_out_value_matches_in_any_case_and_blanks_are_warned_of(tmp_path):
+    sites = ["B", "b", "", *"AAAAAAAAA"]
+    table = write_table(tmp_path, [{"label": "ab"[row % 2], "site": site} for row, site in enumerate(sites)])
+    result = audit_of(table, split={"test": {"site": "B"}})
+    assert {image for image, part in parts_of(result).items() if part == "test"} == {"0.jpg", "1.jpg"}
+    assert any("1 image has no value in the column 'site'" in w for w in result.summary.warnings)
+
+
+def test_a_stray_image_does_not_undo_a_split_inside_the_classes(tmp_path):
+    write_folders(tmp_path, {"a/train": 5, "b/train": 5, "a/test": 1, "b/test": 1, "a": 1})
+    result = audit_of(tmp_path)
+    assert result.summary.split_method.startswith("as the source gives them")
+    assert [(p.image, p.problem) for p in result.problems] == [("a/0.jpg", "outside the split")]
+
+
+def test_errors_number_folds_from_one(tmp_path):
+    table = write_table(
+        tmp_path, [{"label": "a", "plot": row // 2} for row in range(6)] + [{"label": "b", "plot": 9}] * 4
+    )
+    with pytest.raises(InputError, match="no training images in fold 1"):
+        audit_of(table, group="plot", folds=2)
+
+
+def test_a_passing_system_error_is_not_remembered(tmp_path, monkeypatch):
+    write_folders(tmp_path, {"a": 6, "b": 6})
+    decode = images.decode
+
+    def flaky(path, side):
+        if path == tmp_path / "a/0.jpg":
+            raise images.UnreadableImage(str(path), "input/output error") from OSError(5, "I/O error")
+        return decode(path, side)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "decode", flaky)
+        assert len(audit_of(tmp_path, pack_size=(8, 8)).samples) == 11
+    assert len(Pack(audit_of(tmp_path, pack_size=(8, 8)).pack(8, 8))) == 12

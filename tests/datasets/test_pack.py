@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from cropsweep.datasets import pack as pack_module
-from cropsweep.datasets.pack import Pack, pack_path, write_pack
+from cropsweep.datasets.pack import Pack, draft_pack, pack_path, write_pack
 from cropsweep.datasets.samples import Shape
 from cropsweep.errors import InputError
 
@@ -85,3 +85,15 @@ def test_a_damaged_or_foreign_pack_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(pack_module, "FORMAT", 0)
     with pytest.raises(InputError, match="another version"):
         Pack(tmp_path / "pack")
+
+
+def test_a_killed_runs_draft_is_removed_and_a_live_one_kept(private_cache):
+    abandoned = private_cache / "packs/.draft-killed"
+    abandoned.mkdir(parents=True)
+    (abandoned / ".pack.part").write_bytes(b"half")
+    with draft_pack() as live:
+        assert not abandoned.exists()
+        write_pack(live, [(np.zeros((4, 4, 3), np.uint8), [])])
+        with draft_pack():
+            assert live.is_file()
+    assert not list((private_cache / "packs").iterdir())

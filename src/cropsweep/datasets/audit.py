@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from cropsweep.datasets.groups import (
     require_column,
     roboflow_sources,
 )
-from cropsweep.datasets.pack import pack_path, shapes_digest, write_pack
+from cropsweep.datasets.pack import draft_pack, pack_path, shapes_digest, write_pack
 from cropsweep.datasets.phrases import quoted
 from cropsweep.datasets.samples import Sample
 from cropsweep.datasets.scan import ImageFile, Scan, check_enough_usable, unreadable
@@ -30,7 +29,6 @@ from cropsweep.datasets.summary import summarise
 from cropsweep.errors import InputError
 from cropsweep.job import Data
 from cropsweep.records import AuditSummary, Problem
-from cropsweep.storage import cache_folder
 
 
 @dataclass(eq=False)
@@ -118,9 +116,7 @@ def audit(
     samples = [file.sample for file in files]
     classes = _occurring(classes, samples, table.task)
 
-    progress("Finding copies", 0, 1)
-    copies = _copies(files)
-    progress("Finding copies", 1, 1)
+    copies = _copies(files, progress)
     links = [
         *((copy.first, copy.second) for copy in copies),
         *link_equal(declared[sample.image] for sample in samples),
@@ -167,22 +163,22 @@ def _ensure_pack(
         samples.setdefault(file.digest, []).append(file.sample)
     decoded = read_images(_distinct(_readable(files, facts)), facts, size, progress)
     # Decoding may find more unreadable files, so the pack's name is known only once it is written.
-    with TemporaryDirectory(prefix=".", dir=cache_folder("packs")) as folder:
-        draft = Path(folder) / "draft.arrow"
+    with draft_pack() as draft:
         write_pack(draft, ((pixels, s.shapes) for digest, pixels in decoded for s in samples[digest]))
         path = path_of_readable()
         # Windows cannot replace a file that another run has mapped.
         return path if path.is_file() else draft.replace(path)
 
 
-def _copies(files: Sequence[ImageFile]) -> list[Copy]:
+def _copies(files: Sequence[ImageFile], progress: Progress) -> list[Copy]:
     first_row: dict[str, int] = {}
     for row, file in enumerate(files):
         first_row.setdefault(file.digest, row)
     rows = list(first_row.values())
+    altered = find_copy_pairs(list(first_row), progress)
     return [
         *(Copy(first, second, "identical files") for first, second in link_equal(f.digest for f in files)),
-        *(Copy(rows[first], rows[second], why) for first, second, why in find_copy_pairs(list(first_row))),
+        *(Copy(rows[first], rows[second], why) for first, second, why in altered),
     ]
 
 

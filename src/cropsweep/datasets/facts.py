@@ -42,12 +42,17 @@ def recall_thumbnails(digests: Sequence[str]) -> list[bytes]:
     return _recall_all("thumbnail", digests)
 
 
-def find_copy_pairs(digests: Sequence[str]) -> list[tuple[int, int, str]]:
+def find_copy_pairs(digests: Sequence[str], progress: Progress) -> list[tuple[int, int, str]]:
     """Pairs of indices into the distinct, sorted `digests`, each with the evidence for it."""
     key = _key("copies", hashlib.sha256("".join(digests).encode()).hexdigest())
     [entry] = memo.recall([key])
     if entry is None:
-        found = copies.find_copies(_recall_all("signature", digests))
+
+        def searched(done: int) -> None:
+            progress("Finding copies", done, len(digests))
+
+        found = copies.find_copies(_recall_all("signature", digests), searched)
+        searched(len(digests))
         entry = json.dumps([(int(pair.first), int(pair.second), pair.detail) for pair in found]).encode()
         memo.remember({key: entry})
     return [(first, second, detail) for first, second, detail in json.loads(entry)]
@@ -68,6 +73,7 @@ def read_images(
     for done, (file, reading) in enumerate(zip(files, map_in_threads(read, files), strict=True), start=1):
         if reading.facts is not None:
             facts[file.digest] = reading.facts
+        if reading.facts is not None and reading.lasting:
             unsaved[_key("facts", file.digest)] = json.dumps(asdict(reading.facts)).encode()
             unsaved[_key("signature", file.digest)] = reading.signature
             unsaved[_key("thumbnail", file.digest)] = reading.thumbnail
@@ -86,6 +92,7 @@ class _Reading:
     signature: bytes = b""
     thumbnail: bytes = b""
     fitted: np.ndarray | None = None
+    lasting: bool = True  # whether the facts follow from the content alone
 
 
 def _read(file: ImageFile, size: tuple[int, int] | None, measure: bool) -> _Reading:
@@ -106,7 +113,8 @@ def _read(file: ImageFile, size: tuple[int, int] | None, measure: bool) -> _Read
             raise InputError(
                 f"{path} can no longer be read: {error.reason}. Run the command again."
             ) from error
-        reading = _Reading(Facts(unreadable=error.reason))
+        # A system error, as from a network drive that dropped out, may be gone by the next run.
+        reading = _Reading(Facts(unreadable=error.reason), lasting=not getattr(error.__cause__, "errno", 0))
     # Results are kept under the digest, so they must come from the content that gave it.
     if stamp_of(path) != file.stamp:
         raise InputError(f"{path} changed while it was being read. Run again once the dataset is at rest.")

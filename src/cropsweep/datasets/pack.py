@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import shutil
+import uuid
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from filelock import FileLock
 
 from cropsweep.datasets.samples import Shape
 from cropsweep.errors import InputError
@@ -109,6 +113,33 @@ def pack_path(contents: Iterable[tuple[str, Sequence[Shape]]], height: int, widt
     for digest, shapes in contents:
         name.update(f" {digest}:{shapes_digest(shapes)}".encode())
     return cache_folder("packs") / f"{name.hexdigest()[:24]}.arrow"
+
+
+@contextmanager
+def draft_pack() -> Iterator[Path]:
+    """A path for a pack that has no name yet. The drafts of killed runs are removed first."""
+    packs = cache_folder("packs")
+    for other in packs.glob(".draft-*/"):
+        # A draft's lock ends with its process. Timeout, an OSError, means that it is still being written.
+        with suppress(OSError), _holding(other):
+            pass
+    folder = packs / f".draft-{uuid.uuid4().hex[:12]}"
+    with _holding(folder):
+        yield folder / "draft.arrow"
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    """Lock a draft's folder, and remove it afterwards."""
+    lock = folder.with_name(f"{folder.name}.lock")
+    held = FileLock(lock).acquire(timeout=0)
+    try:
+        with held:
+            yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # Windows refuses while another run tries the lock
+            lock.unlink()
 
 
 def write_pack(path: Path, rows: Iterable[tuple[np.ndarray, Sequence[Shape]]]) -> None:

@@ -27,10 +27,11 @@ class CopyPair:
     detail: str
 
 
-def find_copies(signatures: Sequence[bytes]) -> list[CopyPair]:
+def find_copies(signatures: Sequence[bytes], searched: Callable[[int], None] | None = None) -> list[CopyPair]:
     """Pairs of indices into `signatures` that show one photo, in order, each with first < second.
 
     The connected components of the pairs are the groups of copies; not every pair within a group is listed.
+    `searched` is told how many images the first and longest round has covered.
     """
     from threadpoolctl import threadpool_limits
 
@@ -46,7 +47,7 @@ def find_copies(signatures: Sequence[bytes]) -> list[CopyPair]:
         with threadpool_limits(1, "blas"):
             copies = _Search(
                 lambda image: Signature.from_bytes(signatures[distinct[image]]), len(distinct)
-            ).run()
+            ).run(searched)
         pairs += [CopyPair(distinct[each.first], distinct[each.second], each.detail) for each in copies]
     return sorted(pairs, key=lambda pair: (pair.first, pair.second))
 
@@ -60,10 +61,10 @@ class _Search:
         self.matches: dict[tuple[int, int], Match] = {}
         self.aligned: set[tuple[int, int]] = set()
 
-    def run(self) -> list[Match]:
+    def run(self, searched: Callable[[int], None] | None) -> list[Match]:
         images = groups = np.arange(self.count)
-        for _ in range(_MAX_ROUNDS):
-            self._search(images, groups)
+        for number in range(_MAX_ROUNDS):
+            self._search(images, groups, None if number else searched)
             copies = copies_among(self.matches.values(), self.count)
             before, groups = groups, group(copies, self.count)
             # Close copies fill each other's shortlists, which hides the rest of their family.
@@ -72,8 +73,10 @@ class _Search:
                 break
         return copies
 
-    def _search(self, images: np.ndarray, groups: np.ndarray) -> None:
-        for image, others in self.votes.shortlists(images, groups):
+    def _search(self, images: np.ndarray, groups: np.ndarray, searched: Callable[[int], None] | None) -> None:
+        for done, (image, others) in enumerate(self.votes.shortlists(images, groups)):
+            if searched and done:
+                searched(done)
             for other in others:
                 self._compare(*sorted((image, other)))
         for image, other, turn in self.frames.shortlists(images, groups):
