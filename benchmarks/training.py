@@ -18,7 +18,6 @@ import torch
 from cropsweep.job_file import load_job
 from cropsweep.models import registry
 from cropsweep.storage import Location
-from cropsweep.studies import defaults
 from cropsweep.studies.plan import Planner, TrialOrder
 from cropsweep.studies.trial import carry_out
 from cropsweep.training.device import Hardware, best_device, device_name
@@ -45,7 +44,7 @@ class Clock:
 
 
 def plan(source: str, overrides: list[str], out: str) -> TrialOrder:
-    planner = Planner(load_job(source, overrides), defaults.CPU, lambda *_: None)
+    planner = Planner(load_job(source, overrides), best_device().type, lambda *_: None)
     settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
     return planner.order(settings, Location.of(out))
 

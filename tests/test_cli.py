@@ -46,7 +46,7 @@ def test_from_a_folder_to_a_report_and_predictions(command, tmp_path):
     )
     out = tmp_path / "runs/leaves"
     assert status == 0
-    assert "c/broken.jpg was left out" in printed
+    assert "left out as unusable: c/broken.jpg" in printed
     assert "48×48 images, batch 16, adamw, 12 epochs at lr" in printed
     assert printed.endswith(f"Report: {out / 'report.html'}\n")
     assert "\x1b" not in printed

@@ -113,3 +113,13 @@ def test_the_command_line_reaches_lists_ablations_and_search_spaces(load):
 def test_a_variant_cannot_change_the_test_set(load):
     with pytest.raises(InputError, match="share one test set"):
         variants(load("compare: {other: {data.split: [0.6, 0.2, 0.2]}}"))
+
+
+def test_adding_one_augmentation_to_none_adds_only_that_one(load):
+    _, turned = variants(load("train: {augment: off}\nablate: {train.augment.rotate: [20]}")).values()
+    assert {name: value for name, value in turned.train.augment if value} == {"rotate": 20}
+
+
+def test_a_variant_left_blank_is_not_dropped_silently(load):
+    with pytest.raises(InputError, match=r"compare\.resnet50 is empty"):
+        load("compare:\n  resnet50:")

@@ -64,6 +64,7 @@ def run(
 
     from cropsweep.cluster.capacity import Capacity, allot
     from cropsweep.cluster.execute import execute
+    from cropsweep.reporting.report import withdraw_report
     from cropsweep.reporting.results import result_rows
     from cropsweep.studies.study import Study
 
@@ -77,6 +78,8 @@ def run(
             study.check_ready()
             _write_audit(planner.audit, folder)
             study.start()
+            if not study.is_finished:
+                withdraw_report(folder)
             watcher.say(
                 f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {allotment}."
             )
@@ -181,10 +184,9 @@ def _watching(quiet: bool) -> AbstractContextManager[Watcher]:
 
 
 def _planner(loaded: LoadedJob, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
-    from cropsweep.studies import defaults
     from cropsweep.studies.plan import Planner
 
-    planner = Planner(loaded, defaults.GPU if allotment.gpus else defaults.CPU, watcher.progress, pack)
+    planner = Planner(loaded, allotment.device, watcher.progress, pack)
     announce_data(planner.audit.summary, watcher)
     return planner
 

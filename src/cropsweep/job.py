@@ -28,6 +28,8 @@ Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Overrides = dict[str, Any]
 Metric = Literal["macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"]
 
+AUGMENT_OFF = (False, "off", "no", "none")
+
 
 class Section(BaseModel):
     # Defaults are validated too, so that a default 0 and a given 0 are both 0.0 in a fingerprint.
@@ -119,9 +121,9 @@ class Train(Section):
     @field_validator("augment", mode="before")
     @classmethod
     def _expand_switch(cls, augment: object) -> object:
-        if isinstance(augment, bool):
-            return {} if augment else dict.fromkeys(Augment.model_fields, 0)
-        return augment
+        if augment in AUGMENT_OFF:
+            return dict.fromkeys(Augment.model_fields, 0)
+        return {} if augment in (True, "on", "yes") else augment
 
     @field_validator("class_weights", mode="before")
     @classmethod

@@ -151,10 +151,14 @@ def _read_yaml(location: Location) -> Tree:
 
 def _parse_override(text: str) -> Tree:
     key, equals, value = text.partition("=")
-    if not equals or not key:
+    if not (key and equals and value):
         raise InputError(f"'{text}' is not a setting. Write key=value, such as train.epochs=10.")
     # These are text whatever they look like: {id}.jpg is a template, not a broken YAML map.
-    if key in {"data.source", "data.image", "data.group"} and value[:1] not in "'\"" and value != "null":
+    if (
+        key in {"data.source", "data.image", "data.label", "data.group"}
+        and value[:1] not in "'\""
+        and value != "null"
+    ):
         return {key: value}
     return {key: _parse_yaml(value, f"'{text}'")}
 

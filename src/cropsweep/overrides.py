@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from cropsweep.errors import InputError
+from cropsweep.job import AUGMENT_OFF, Augment
 
 Tree = dict[str, Any]
 
@@ -74,10 +75,14 @@ def _assign(tree: Tree, path: list[str], value: Any) -> None:
     for depth, step in enumerate(path):
         slot = _slot(node, step, path, depth)
         if depth < len(path) - 1:
-            if isinstance(node, dict) and not isinstance(node.get(slot), dict | list):
+            if path[: depth + 1] == ["train", "augment"] and node.get(slot) in AUGMENT_OFF:
+                node[slot] = dict.fromkeys(Augment.model_fields, 0)  # editing one turns no other back on
+            elif isinstance(node, dict) and not isinstance(node.get(slot), dict | list):
                 node[slot] = {}
             node = node[slot]
         elif value is None and isinstance(node, dict) and not inside_variant:
+            if path[0] in {"compare", "ablate"} and len(path) == 2 and slot not in node:
+                raise InputError(f"{'.'.join(path)} is empty. Say what it changes, or remove it.")
             node.pop(slot, None)
         else:
             node[slot] = value

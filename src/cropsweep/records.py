@@ -121,6 +121,7 @@ class ModelCost(Record):
 class TrialResult(Stored):
     status: Literal["done", "pruned", "failed"]
     error: str | None = None
+    diverged: bool = False  # a failure that the settings caused, and that would come again
     best_epoch: int | None = None
     val: Scores = {}
     test: Scores = {}
@@ -162,6 +163,7 @@ class Ledger(Stored):
     space: dict[str, Any]  # by dotted key: a list of choices, or {log|uniform|int: [lowest, highest]}
     suggestions: list[Suggestion] = []
     winner: int | None = None
+    exhausted: bool = False  # every point of the space has been tried
 
 
 class PlannedSearch(Record):

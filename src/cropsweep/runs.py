@@ -50,6 +50,7 @@ class TrialFolder:
         self.location = location
         self.weights = location / "model.safetensors"
         self.checkpoint = location / "checkpoint.safetensors"
+        self.traceback = location / "error.txt"
         self.events = location / "events.out.tfevents.cropsweep"
 
     def settings(self) -> TrialSettings | None:
@@ -66,6 +67,7 @@ class TrialFolder:
 
     def clear_result(self) -> None:
         (self.location / "result.json").delete()
+        self.traceback.delete()
 
     def history(self) -> list[Epoch]:
         history = _read(self.location / "history.json", _History)

@@ -62,7 +62,7 @@ class Location:
             return cls(text.rstrip("/"))
         if "://" in text:
             raise InputError(f"A {text.split('://')[0]}:// address cannot be read. Give a path or s3://...")
-        path = Path(text).expanduser()
+        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on a name like ~leaves)
         if relative_to is not None and not path.is_absolute():
             return cls.of(relative_to / text)
         return cls(os.path.normpath(path.absolute()))

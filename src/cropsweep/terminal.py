@@ -1,5 +1,6 @@
 """A run in the terminal: live bars with the time left, or plain lines when piped."""
 
+import sys
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -31,13 +32,14 @@ class _Running:
 
 class Terminal(Watcher):
     def __init__(self) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+        # Bound to the stream itself, because sys.stdout is muted while Ray runs.
+        self._console = Console(file=sys.stdout, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._running: dict[str, _Running] = {}
         self._step: tuple[str, int, int] | None = None
         self._left = self._ended = 0
         self._work_ended = 0.0  # in trials, counting only what was trained now
         self._training_since: float | None = None
-        self._next_line = 0.0
+        self._next_line = time.monotonic() + _PIPED_SECONDS
         self._live = Live(
             console=self._console, get_renderable=self._view, transient=True, refresh_per_second=2
         )
@@ -66,6 +68,7 @@ class Terminal(Watcher):
 
     def trial_started(self, label: str, settings: TrialSettings) -> None:
         self._running[settings.name] = _Running(label, settings)
+        self._next_line = 0  # every trial shows its first epoch
 
     def trial_step(self, name: str, epochs_done: float) -> None:
         trial = self._running[name]

@@ -10,7 +10,9 @@ from sklearn.metrics import accuracy_score, f1_score
 import cropsweep
 from cropsweep import InputError
 from cropsweep.claims import claimed
+from cropsweep.cluster import execute
 from cropsweep.runs import Run
+from cropsweep.studies.plan import Planner
 
 
 @pytest.fixture
@@ -128,18 +130,45 @@ def test_a_diverged_trial_fails_alone_and_never_wins(run, tmp_path):
     assert [t.status for t in cropsweep.status(tmp_path / "out").trials] == ["done", "failed", "done"]
 
 
-def test_the_resolved_job_runs_again_without_training(run, tmp_path, trained):
-    job = {"model": {"name": "test_resnet", "pretrained": False}, "train": {"epochs": 1, "image_size": 32}}
-    compare = {
-        "sgd": {"train.optimizer": "sgd"},
-        "staged": {"train": {"epochs": None, "stages": [{"epochs": 1, "unfreeze": 2}]}},
-    }
-    first = run(**job, compare=compare, ablate={"train.optimizer": ["adam"]})
-    resolved = yaml.safe_load((tmp_path / "out/job.yaml").read_text())
-    assert resolved["train"]["image_size"] == [32, 32]
-    assert "torch" in resolved["versions"]
+STAGED = {"stages": [{"epochs": 1, "unfreeze": 2}]}
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {
+            "compare": {
+                "sgd": {"train.optimizer": "sgd"},
+                "staged": {"train": STAGED},
+                "vit": {"model": "deit"},
+            }
+        },
+        {"ablate": {"train.optimizer": ["adam"], "train.stages": [STAGED["stages"]]}},
+        {"train": STAGED, "ablate": {"train.lr": [0.1], "train.optimizer": ["sgd"]}},
+        {"ablate": {"model.name": ["mungbean-droughtnet"], "train.epochs": [1]}},
+    ],
+)
+def test_the_resolved_job_names_the_same_trials(sections, source, tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "execute", lambda *_: None)
+    monkeypatch.setattr(Planner, "check_ready", lambda *_: None)
+    job = {"data": {"source": source}, **sections}
+    first = cropsweep.run(job, out=tmp_path / "out", quiet=True)
+    assert "torch" in yaml.safe_load((tmp_path / "out/job.yaml").read_text())["versions"]
     assert cropsweep.run(tmp_path / "out/job.yaml", out=tmp_path / "out", quiet=True).rows == first.rows
-    assert len(trained) == 4
+
+
+def test_an_interrupted_run_leaves_no_old_numbers_beside_its_job(run, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run()
+    assert yaml.safe_load((tmp_path / "out/job.yaml").read_text())["train"]["image_size"] == [32, 32]
+    (tmp_path / "out/report.html").write_text("old")
+    monkeypatch.setattr(execute, "carry_out", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run("train.lr=0.1")
+    assert [row["status"] for row in toy.read_csv(tmp_path / "out/results.csv")] == ["pending"]
+    assert not (tmp_path / "out/report.html").exists()
 
 
 def test_a_dry_run_lists_the_trials_and_writes_nothing(run, source, tmp_path):
@@ -158,6 +187,15 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(run, source, tmp_path):
         (["model=resnet81"], "Did you mean"),
         (["model.glaf_blocks=4"], "not an option of test_resnet"),
         (["train.stages=[{epochs: 1}]"], "both set"),
+        (["train.precision=fp16"], "needs a GPU"),
+        (
+            [
+                "search.trials=1",
+                "train={epochs: null, lr: null}",
+                "ablate.train.stages=[[{epochs: 1, lr: 1}]]",
+            ],
+            "no effect",
+        ),
         (["train.metric=mae"], "data.ordered"),
         (["resources.workers=4096"], "CPU cores"),
         (["search.trials=2", "search.space.train.lr=[0.1]", "ablate.train.lr=[0.2]"], "searched and ablated"),

@@ -3,6 +3,7 @@ import pytest
 import toy
 
 import cropsweep
+from cropsweep.cluster import execute
 from cropsweep.models.droughtnet import Gate
 from cropsweep.runs import Run
 from cropsweep.studies.study import Study
@@ -171,3 +172,31 @@ def test_pruning_waits_for_the_last_stage(run, tmp_path):
 def test_each_fold_has_a_search_of_its_own(run):
     _, ledgers = run("train.epochs=1", search={"trials": 2}, repeat={"folds": 2})
     assert len({suggestion.trial for ledger in ledgers for suggestion in ledger.suggestions}) == 4
+
+
+def test_the_default_space_leaves_a_comparisons_own_settings_alone(run, trained):
+    run("train.epochs=1", search={"trials": 1}, compare={"sharp": {"train.label_smoothing": 0}})
+    assert [settings.train.label_smoothing == 0 for settings in trained[2:]] == [False, True]
+
+
+def test_a_spent_space_skips_impossible_points_and_stays_spent(run, tmp_path):
+    space = {"train.stages": [None, [{"epochs": 1}]], "train.epochs": [None, 1]}
+    _, (ledger,) = run(search={"trials": 9, "space": space})
+    assert not any(s.values["train.stages"] and s.values["train.epochs"] for s in ledger.suggestions)
+    assert len(ledger.suggestions) == 2  # one epoch is the same trial, however it is written
+
+    job = toy.job(tmp_path / "leaves", search={"trials": 9, "space": space})
+    plan = cropsweep.plan(job, out=tmp_path / "out", quiet=True)
+    assert (plan.search_trials, [trial.done for trial in plan.trials]) == (0, [True])
+
+
+def test_a_passing_fault_ends_a_timed_search_and_is_retried_later(run, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(execute, "carry_out", out_of_memory)
+        results, (ledger,) = run("train.epochs=1", search={"minutes": 1})
+    assert len(results.failures) == len(ledger.suggestions) == 20
+    assert "Out of memory" in ledger.suggestions[0].error
+    assert not run("train.epochs=1", search={"trials": 2})[0].failures

@@ -43,6 +43,7 @@ class Watch:
 
     def on_start(self, history):
         self.resumed_after = len(history)
+        return True
 
     def on_step(self, epochs_done):
         if self.kill_during and epochs_done > self.kill_during - 0.5:
@@ -220,3 +221,15 @@ def test_a_step_never_waits_for_the_device(device, new_file):
         assert loop.fit(new_file()).best.epoch == 1
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def test_sgd_survives_a_first_step_that_the_scaler_skips():
+    layer, scaler = nn.Linear(2, 1), torch.amp.GradScaler("cpu")
+    optimizer = loop_module.make_optimizer(layer, Train(optimizer="sgd", weight_decay=0), lr=0.1)
+    before = layer.weight.detach().clone()
+    for factor in (math.inf, 1):
+        optimizer.zero_grad()
+        scaler.scale(layer.weight.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(layer.weight.detach(), before - 0.1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -32,8 +33,8 @@ class Allotment:
     trials_at_once: int
 
     @property
-    def accelerated(self) -> bool:
-        return bool(self.gpus or self.mps)
+    def device(self) -> Literal["cpu", "cuda", "mps"]:
+        return "cuda" if self.gpus else "mps" if self.mps else "cpu"
 
     def __str__(self) -> str:
         device = f"{self.gpus:g} GPU" if self.gpus else "Apple's GPU" if self.mps else "the CPU"

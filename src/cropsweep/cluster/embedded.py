@@ -8,7 +8,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
@@ -56,8 +56,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
                     _node_ip_address="127.0.0.1",
                     _temp_dir=name,
                 )
-            # Reports of lost workers bypass log_to_driver, and Ray has no public switch for them.
-            with patch.object(ray._private.worker, "_worker_logs_enabled", False, create=True):
+            # Tune and the raylet print to standard output at every verbosity.
+            with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
                 yield scratch
         finally:
             ray.shutdown()

@@ -29,7 +29,7 @@ def run_here(study: Study, allotment: Allotment, threads: int) -> None:
     try:
         while order := study.next_order():
             with failure_recorded(order):
-                carry_out(order, study, best_device(allotment.accelerated))
+                carry_out(order, study, best_device(allotment.device != "cpu"))
             study.on_end(order.settings.name)
     finally:
         torch.set_num_threads(threads_before)

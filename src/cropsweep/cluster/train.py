@@ -25,7 +25,9 @@ def train_on_workers(order: TrialOrder, driver: Driver, allotment: Allotment, sc
     name = uuid.uuid4().hex
     trainer = TorchTrainer(
         work,
-        torch_config=_FileRendezvous(file=str(scratch / f"{name}.rendezvous")),
+        torch_config=_FileRendezvous(
+            "nccl" if allotment.gpus else "gloo", file=str(scratch / f"{name}.rendezvous")
+        ),
         scaling_config=ray.train.ScalingConfig(
             num_workers=allotment.workers,
             use_gpu=bool(allotment.gpus),

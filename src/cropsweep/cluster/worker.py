@@ -19,4 +19,4 @@ def work_on(name: str, line: DriverLine, allotment: Allotment, scratch: Path) ->
             train_on_workers(order, line, allotment, scratch)
         else:
             torch.set_num_threads(allotment.cpus)
-            carry_out(order, line, best_device(allotment.accelerated))
+            carry_out(order, line, best_device(allotment.device != "cpu"))

@@ -38,7 +38,7 @@ class Preprocessor:
 
     def to_device(self, stacked: Tensor) -> Tensor:
         """(N, 3, H, W) from 0 to 1."""
-        return stacked.to(self._device, non_blocking=True).permute(0, 3, 1, 2) / 255
+        return stacked.to(self._device, non_blocking=self._device.type == "cuda").permute(0, 3, 1, 2) / 255
 
     def normalise(self, images: Tensor) -> Tensor:
         return images.sub_(self._mean).div_(self._std).contiguous(memory_format=torch.channels_last)

@@ -78,6 +78,15 @@ def write_report(run: Run) -> Location:
     return run.report
 
 
+def withdraw_report(run: Run) -> None:
+    """Remove the last report, so that an interrupted run leaves no old numbers beside its new job."""
+    if run.report.is_file():
+        run.report.delete()
+        _remove_stale(run.tables, set())
+        _remove_stale(run.figures, set())
+    write_results(run)
+
+
 def _source_name(source: str) -> str:
     """The page is made to be sent on, so it names the source without the folders above it."""
     parts = re.split(r"[/\\]", source.rstrip("/\\"))

@@ -1,23 +1,16 @@
 """What a run says before it trains: the data it found, and the settings it derived."""
 
+from cropsweep.datasets.phrases import counted
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.studies.watcher import Watcher
-
-_NAMED_FILES = 10
 
 
 def announce_data(audit: AuditSummary, watcher: Watcher) -> None:
     parts = ", ".join(f"{size:,} {part}" for part, size in audit.part_sizes.items() if size)
-    watcher.say(
-        f"Data: {audit.images:,} images in {len(audit.classes)} classes ({audit.source_format}); {parts}."
-    )
+    classes = counted(len(audit.classes), "class", "classes")
+    watcher.say(f"Data: {audit.images:,} images in {classes} ({audit.source_format}); {parts}.")
     for finding in audit.findings:
         watcher.say(f"  {finding}")
-    left_out = [problem for problem in audit.problems if problem.left_out]
-    for problem in left_out[:_NAMED_FILES]:
-        watcher.warn(f"{problem.image} was left out: {problem.problem} ({problem.detail}).")
-    if len(left_out) > _NAMED_FILES:
-        watcher.warn(f"{len(left_out) - _NAMED_FILES:,} more files were left out; problems.csv names them.")
     for warning in audit.warnings:
         watcher.warn(warning)
 

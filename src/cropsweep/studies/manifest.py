@@ -8,34 +8,37 @@ from typing import Any
 import yaml
 
 from cropsweep.job import Job, Train
-from cropsweep.overrides import merged
+from cropsweep.overrides import merged, overlap
 from cropsweep.records import Manifest, PlannedSearch, PlannedTrial, TrialSettings, Variant
 from cropsweep.runs import Run
 from cropsweep.studies.variants import BASE
 
 _PACKAGES = ("cropsweep", "torch", "torchvision", "timm", "ray", "optuna", "numpy", "pillow")
-# Where one of these keys is ablated or searched, what follows from it has no single value to state.
-_DERIVED_FROM = {
-    "train.optimizer": ("lr", "weight_decay"),
-    "model": ("lr", "image_size"),
-    "model.name": ("lr", "image_size"),
+# A derived setting has no single value to state where something that it follows from is varied.
+_FOLLOWS_FROM = {
+    "lr": ("train.optimizer", "train.stages", "model.name"),
+    "epochs": ("train.stages",),
+    "weight_decay": ("train.optimizer",),
+    "image_size": ("model.name",),
 }
 
 
 def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
-    """`job` with what was derived for the base and each comparison spelled out, by variant name."""
-    varied = {*job.ablate, *(job.search.space if job.search else ())}
-    still_open = {key for source in varied for key in _DERIVED_FROM.get(source, ())}
+    """`job`, naming the same trials, with what was derived spelled out. `settings` are by variant."""
+    varied = [*job.ablate, *(job.search.space if job.search else ())]
+    still_open = {
+        key for key, sources in _FOLLOWS_FROM.items() for s in sources for v in varied if overlap(s, v)
+    }
 
     def stated(name: str, given: Train) -> dict[str, Any]:
-        # A trial holds its schedule both as stages and as epochs and a rate. A job may give only one form.
-        unused = ["epochs", "lr"] if given.stages else ["stages"]
-        kept = given.model_dump(mode="json", include=still_open)
-        return settings[name].train.model_dump(mode="json") | kept | dict.fromkeys(unused)
+        # A trial holds its schedule both as stages and as epochs and a rate; a job keeps its own form.
+        as_given = still_open | ({"stages", "epochs", "lr"} if given.stages else {"stages"})
+        return settings[name].train.model_dump(mode="json") | given.model_dump(mode="json", include=as_given)
 
     base = stated(BASE, job.train)
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True)
-    tree |= {"task": settings[BASE].task, "model": settings[BASE].model.model_dump(), "train": base}
+    tree["model"]["name"] = settings[BASE].model.name
+    tree |= {"task": settings[BASE].task, "train": base}
     for name, overrides in job.compare.items():
         given = Train.model_validate(merged({"train": job.train.model_dump(mode="json")}, overrides)["train"])
         own = stated(name, given)

@@ -26,6 +26,7 @@ from cropsweep.studies.variants import list_variants, variant_job
 # Raise this whenever a change to the built-in code changes what a trial gives.
 REVISION = 1
 
+Device = Literal["cpu", "cuda", "mps"]
 Progress = Callable[[str, int, int], None]
 
 
@@ -50,10 +51,10 @@ def fingerprint(*parts: Any) -> str:
 class Planner:
     """Reads and audits the job's data, then names the trials on it."""
 
-    def __init__(
-        self, loaded: LoadedJob, budget: defaults.Budget, progress: Progress, pack: bool = True
-    ) -> None:
+    def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
+        budget = defaults.GPU if device == "cuda" else defaults.CPU
         self.job, self._budget, self._progress = loaded.job, budget, progress
+        self._accelerated = device != "cpu"
         named = "name" in loaded.job.model.model_fields_set
         self._tree = loaded.tree if named else merged(loaded.tree, {"model.name": budget.model})
         self.variants = list_variants(self.job)
@@ -145,6 +146,8 @@ class Planner:
             raise InputError("train.metric cannot vary within a job: it is what the variants are ranked by.")
         if job.train.metric in {"weighted_kappa", "mae"} and not job.data.ordered:
             raise InputError(f"train.metric: {job.train.metric} needs ordered classes. Set data.ordered.")
+        if job.train.precision == "fp16" and not self._accelerated:
+            raise InputError("train.precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
         workers = job.resources.workers
         if workers > 1 and min(batch_size, self._train_images) < 2 * workers:
             raise InputError(

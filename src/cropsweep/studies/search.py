@@ -8,6 +8,7 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
+from cropsweep.errors import InputError
 from cropsweep.job import Search as Budget
 from cropsweep.records import Epoch, Ledger, Suggestion, TrialResult, TrialSettings
 from cropsweep.runs import Run
@@ -17,6 +18,7 @@ from cropsweep.tasks.class_metrics import higher_is_better
 _REDUCTION = 3  # each rung lets the best third through
 _RANDOM_TRIALS = 5  # Optuna's default of 10 would leave a short search nothing but chance
 _DRAWS = 200  # that all repeat earlier points before a space counts as exhausted
+_MOST_EARLY_FAILURES = 20
 _STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -35,8 +37,7 @@ class Search:
         self._better = max if higher_is_better(self._metric) else min
         self.ledger = run.ledger(name) or Ledger(name=name, space=space)
         self._distributions = distributions(space)
-        self._exhausted = False
-        self._open: dict[str, tuple[Suggestion, optuna.Trial, int]] = {}  # with the trial's last stage
+        self._open: dict[str, tuple[Suggestion, optuna.Trial, TrialSettings]] = {}
         self._interrupted: list[TrialSettings] = []
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -83,15 +84,16 @@ class Search:
         settings = self._settings_for(values)
         suggestion = Suggestion(number=len(self.ledger.suggestions), values=values, trial=settings.name)
         self.ledger.suggestions.append(suggestion)
-        self._open[settings.name] = (suggestion, trial, len(settings.train.stages or []))
+        self._open[settings.name] = (suggestion, trial, settings)
         self.save()
         return settings
 
     def on_epoch(self, name: str, history: list[Epoch]) -> bool:
-        """Whether the trial is still worth training. Earlier stages say too little, so they never prune."""
-        suggestion, trial, last_stage = self._open[name]
-        suggestion.curve = self._curve(history, last_stage)
-        return not (self._report(trial, suggestion.curve) and self._budget.prune)
+        """Whether the trial is still worth training. Only the first half of its last stage can prune it."""
+        suggestion, trial, settings = self._open[name]
+        suggestion.curve = self._curve(history, settings)
+        early = len(suggestion.curve) <= (settings.train.stages or [])[-1].epochs / 2
+        return not (self._report(trial, suggestion.curve) and early and self._budget.prune)
 
     def on_end(self, name: str, result: TrialResult) -> None:
         suggestion, trial, _ = self._open.pop(name)
@@ -106,29 +108,31 @@ class Search:
 
     def _replay(self) -> None:
         """Rebuild the sampler's knowledge and ASHA's rungs. A trial's own files outrank the ledger."""
-        # With no success at all, the cause was probably the machine, and may have been mended.
-        retry = all(suggestion.status == "failed" for suggestion in self.suggestions)
         for suggestion in self.suggestions:
             self._study.enqueue_trial(to_point(suggestion.values, self.ledger.space))
             trial = self._study.ask(self._distributions)
-            if retry or suggestion.status == "running":
+            if suggestion.status in {"running", "failed"}:
                 settings, folder = self._settings_for(suggestion.values), self._run.trial(suggestion.trial)
-                last_stage = len(settings.train.stages or [])
-                suggestion.curve = self._curve(folder.history(), last_stage)
-                if not retry and (result := folder.result()):
+                suggestion.curve = self._curve(folder.history(), settings)
+                # Any failure but divergence may have been the machine's, and mended since.
+                if (result := folder.result()) and (result.status != "failed" or result.diverged):
                     self._record(suggestion, result)
                 else:
                     suggestion.status, suggestion.error = "running", None
-                    self._open[settings.name] = (suggestion, trial, last_stage)
+                    self._open[settings.name] = (suggestion, trial, settings)
                     self._interrupted.append(settings)
-            self._report(trial, suggestion.curve)
-            if suggestion.status != "running":
+            if suggestion.status != "running":  # an interrupted trial reports for itself when it resumes
+                self._report(trial, suggestion.curve)
                 self._tell(trial, suggestion)
 
     def _is_spent(self) -> bool:
         seconds = sum(suggestion.seconds for suggestion in self.suggestions)
+        # Trials that fail at once spend no minutes, so a time limit alone would never end them.
+        broken = sum(s.status == "failed" and not s.seconds for s in self.suggestions) >= _MOST_EARLY_FAILURES
+        broken &= self._budget.trials is None
         return (
-            self._exhausted
+            self.ledger.exhausted
+            or broken
             or len(self.suggestions) >= (self._budget.trials or math.inf)
             or seconds >= (self._budget.minutes or math.inf) * 60
         )
@@ -144,23 +148,27 @@ class Search:
                 else optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
             )
             trial = self._study.ask(self._distributions)
-            # Points can differ and still be one trial: 16 and [16, 16] on square images, say.
-            if trial.params not in seen and not self._is_known(from_point(trial.params, self.ledger.space)):
+            if trial.params not in seen and self._is_new_trial(from_point(trial.params, self.ledger.space)):
                 return trial
             self._study.tell(trial, state=TrialState.FAIL)
-        self._exhausted = True
+        self.ledger.exhausted = True
         return None
 
-    def _is_known(self, values: dict[str, Any]) -> bool:
-        name = self._settings_for(values).name
-        return any(suggestion.trial == name for suggestion in self.ledger.suggestions)
+    def _is_new_trial(self, values: dict[str, Any]) -> bool:
+        try:
+            name = self._settings_for(values).name
+        except InputError:  # each value was checked beforehand, but not every combination
+            return False
+        # Points can differ and still be one trial: 16 and [16, 16] on square images, say.
+        return all(suggestion.trial != name for suggestion in self.ledger.suggestions)
 
-    def _curve(self, history: list[Epoch], last_stage: int) -> list[float]:
+    def _curve(self, history: list[Epoch], settings: TrialSettings) -> list[float]:
         """The best score so far, after each epoch of the last stage."""
 
         def keep_best(best: float, score: float) -> float:
             return score if math.isnan(best) else best if math.isnan(score) else self._better(best, score)
 
+        last_stage = len(settings.train.stages or [])
         best = accumulate((epoch.val[self._metric] for epoch in history), keep_best)
         return [score for score, epoch in zip(best, history, strict=True) if epoch.stage == last_stage]
 

@@ -8,25 +8,33 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from cropsweep.errors import InputError
 from cropsweep.job import Job, Range
 from cropsweep.models import registry
-from cropsweep.overrides import overlap
-from cropsweep.records import TrialSettings
+from cropsweep.overrides import overlap, touched_keys
+from cropsweep.records import TrialSettings, Variant
 from cropsweep.studies.variants import check_may_vary
 
 Space = dict[str, Any]  # by dotted key: a list of choices, or {log|uniform|int: [lowest, highest]}
 
+_MODEL_KEYS = {"model", "model.name"}
 
-def space_for(job: Job, base: Job, settings: TrialSettings) -> Space:
+
+def space_for(variant: Variant, job: Job, base: Job, settings: TrialSettings) -> Space:
     """The space of one variant's search; `job` and `settings` are that variant's."""
     assert job.search
+    own = touched_keys(variant.overrides)
     if not job.search.space:
-        return {key: v for key, v in _default_space(job, settings).items() if not _is_ablated(key, base)}
+        # A variant keeps what it sets, except a rate: the search is centred on that.
+        fixed = [*base.ablate, *(key for key in own if not key.endswith(("lr", "stages")))]
+        offered = _default_space(job, settings)
+        return {key: v for key, v in offered.items() if not any(overlap(key, other) for other in fixed)}
     check_may_vary(list(job.search.space), "search.space")
     space: Space = {}
     for key, values in job.search.space.items():
-        if _is_ablated(key, base):
+        if any(overlap(key, ablated) for ablated in base.ablate):
             raise InputError(f"{key} is both searched and ablated. Keep it in search.space or in ablate.")
         if overlap(key, "data.leaks"):
             raise InputError("data.leaks cannot be searched, since leaks always win. Ablate it instead.")
+        if key in _MODEL_KEYS and _MODEL_KEYS.intersection(own):
+            raise InputError(f"{key} is searched, so '{variant.name}' would not be the model that it names.")
         if not _is_another_models_option(key, job, base):
             if isinstance(values, Range):
                 space[key] = values.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -78,10 +86,6 @@ def _default_space(job: Job, settings: TrialSettings) -> Space:
     space["train.weight_decay"] = {"log": [1e-3, 0.3] if job.train.optimizer == "adamw" else [1e-6, 1e-3]}
     space["train.label_smoothing"] = {"uniform": [0.0, 0.2]}
     return space
-
-
-def _is_ablated(key: str, job: Job) -> bool:
-    return any(overlap(key, ablated) for ablated in job.ablate)
 
 
 def _is_another_models_option(key: str, job: Job, base: Job) -> bool:

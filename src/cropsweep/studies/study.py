@@ -37,7 +37,7 @@ class Study:
         self.finished: set[str] = set()
         self._failures: dict[str, str] = {}
         self._queue: deque[tuple[str, TrialSettings]] = deque()
-        self._running: dict[str, tuple[TrialSettings, Search | None]] = {}
+        self._running: dict[str, Search | None] = {}
         self._to_check: list[TrialSettings] = []
         self.waiting: list[_Branch] = []
         for fold in range(planner.job.repeat.folds):
@@ -45,9 +45,10 @@ class Study:
             for variant in planner.variants:
                 search = self._plan_search(variant, fold) if variant.kind == "compare" else base_search
                 self.waiting.append(_Branch(variant, fold, search))
+        self.base = self._final_settings(self.waiting[0], {}, self._seeds[0])
         for branch in self.waiting:
-            self._to_check.append(self._final_settings(branch, {}, self._seeds[0]))
-        self.base = self._to_check[-len(self.waiting)]
+            some_winner = extremes(branch.search.ledger.space)[0] if branch.search else {}
+            self._to_check.append(self._final_settings(branch, some_winner, self._seeds[0]))
         self._plan_unlocked()
 
     @property
@@ -99,13 +100,12 @@ class Study:
     def on_epoch(self, name: str, history: list[Epoch]) -> bool:
         """Whether the trial should go on."""
         self._watcher.trial_epoch(name, history[-1])
-        settings, search = self._running[name]
-        promising = search is None or search.on_epoch(name, history)
-        return promising or len(history) == settings.train.epochs
+        search = self._running[name]
+        return search is None or search.on_epoch(name, history)
 
     def on_end(self, name: str, lost: str | None = None) -> None:
         """`lost` is why the worker could not write a result, if it could not."""
-        _, search = self._running.pop(name)
+        search = self._running.pop(name)
         folder = self._run.trial(name)
         if not (result := folder.result()):
             result = TrialResult(status="failed", error=lost or "The worker ended without a result.")
@@ -122,7 +122,7 @@ class Study:
         folder.clear_result()  # of an earlier, failed attempt
         folder.write_settings(settings)
         order = self._planner.order(settings, self._run.location)
-        self._running[settings.name] = (settings, search)
+        self._running[settings.name] = search
         self._watcher.trial_started(label, settings)
         return order
 
@@ -135,7 +135,7 @@ class Study:
         if not job.search:
             return None
         unsearched = planner.settings(job, seed, fold, search="unsearched")
-        space = space_for(job, planner.variant_job(planner.variants[0], {}), unsearched)
+        space = space_for(variant, job, planner.variant_job(planner.variants[0], {}), unsearched)
         if not space:
             return None
         # The budget is left out, so that raising it extends the same search.

@@ -77,12 +77,15 @@ def failure_recorded(order: TrialOrder) -> Iterator[None]:
     except Exception as error:
         folder = Run(order.out).trial(order.settings.name)
         result = TrialResult(
-            status="failed", error=_cause(error), train_seconds=sum(e.seconds for e in folder.history())
+            status="failed",
+            error=_cause(error),
+            diverged=isinstance(error, Diverged),
+            train_seconds=sum(epoch.seconds for epoch in folder.history()),
         )
-        (folder.location / "error.txt").write_bytes(traceback.format_exc().encode())
+        folder.traceback.write_bytes(traceback.format_exc().encode())
         EventLog(folder, order.settings, _hyperparameters(order.settings)).end(result)
         folder.write_result(result)
-        if isinstance(error, Diverged):
+        if result.diverged:
             folder.checkpoint.delete()
 
 
@@ -127,10 +130,12 @@ class _Recorder:
         self.events = EventLog(folder, settings, _hyperparameters(settings))
         self._next_news = 0.0
 
-    def on_start(self, history: list[Epoch]) -> None:
+    def on_start(self, history: list[Epoch]) -> bool:
         self._folder.write_history(history)
         self.events.start(history)
         self._driver.on_step(self._name, len(history))
+        # The earlier attempt may have ended before it heard that it was pruned.
+        return not history or self._driver.on_epoch(self._name, history)
 
     def on_step(self, epochs_done: float) -> None:
         if time.monotonic() >= self._next_news:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import torch
 
-from cropsweep.errors import InputError
-
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -34,8 +32,6 @@ class Hardware:
     def choose(cls, device: torch.device, precision: str) -> "Hardware":
         if precision == "auto":
             precision = _fastest_precision(device)
-        elif precision == "fp16" and device.type == "cpu":
-            raise InputError("train.precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         return cls(device, precision)

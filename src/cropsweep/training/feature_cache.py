@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from cropsweep.datasets.batches import Batch, ImageBatches, to_device
+from cropsweep.storage import cache_folder
 
 # Given how to load batches and which items, the backbone's output for all of those items.
 Encode = Callable[[Callable[[list[np.ndarray]], Iterator[Batch]], np.ndarray], np.ndarray]
@@ -24,7 +25,7 @@ class FeatureBatches:
         width = len(self._val_features[int(val_rows[0])])
         views = views if images.augmenter.is_active else 1
         # Backed by a file, since ten views of a large set need not fit in memory.
-        with tempfile.TemporaryFile() as backing:
+        with tempfile.TemporaryFile(dir=cache_folder()) as backing:
             self._features = np.memmap(backing, np.float32, "w+", shape=(views, len(self.train_rows), width))
         self._encoded: set[int] = set()
 

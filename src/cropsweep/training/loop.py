@@ -34,7 +34,8 @@ class Diverged(ArithmeticError):
 class Observer(Protocol):
     """Hears from the leading worker only."""
 
-    def on_start(self, history: list[Epoch]) -> None: ...
+    def on_start(self, history: list[Epoch]) -> bool:
+        """Called with the epochs of an earlier attempt. False ends the training."""
 
     def on_step(self, epochs_done: float) -> None: ...
 
@@ -79,17 +80,13 @@ class Loop:
         initial_weights = snapshot(self.model.state_dict()) if starts_frozen else {}
         state = Checkpoint.load(checkpoint_file)
         self.model.load_state_dict(state.weights, strict=False)
-        if self.team.is_leader:
-            self.observer.on_start(state.history)
-        stopped = False
-        for tools in self._remaining_epochs(state):
+        stopped = self._leader_stops(self.observer.on_start, state.history)
+        remaining = self._remaining_epochs(state)
+        while not stopped and (tools := next(remaining, None)):
             self._run_epoch(tools, state)
             if self.team.is_leader:
                 state.save(checkpoint_file)
-            if stopped := self.team.gather(self.team.is_leader and not self.observer.on_epoch(state.history))[
-                0
-            ]:
-                break
+            stopped = self._leader_stops(self.observer.on_epoch, state.history)
         if state.best_epoch is None:
             raise Diverged(len(state.history))
         self.model.load_state_dict(initial_weights | state.best_weights)
@@ -100,6 +97,9 @@ class Loop:
         return self._infer(
             lambda batch: self.task.predict(self.model, batch), self.batches.plain, rows, False
         )
+
+    def _leader_stops(self, goes_on: Callable[[list[Epoch]], bool], history: list[Epoch]) -> bool:
+        return self.team.gather(self.team.is_leader and not goes_on(history))[0]
 
     def _remaining_epochs(self, state: Checkpoint) -> Iterator[_StageTools]:
         for number, stage in enumerate(self.train.stages or [], 1):

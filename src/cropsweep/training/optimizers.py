@@ -19,7 +19,10 @@ def make_optimizer(network: nn.Module, train: Train, lr: float) -> torch.optim.O
         {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
     ]
     if train.optimizer == "sgd":
-        return torch.optim.SGD(groups, lr=lr, momentum=train.momentum, fused=True)
+        sgd = torch.optim.SGD(groups, lr=lr, momentum=train.momentum, fused=True)
+        # Fused SGD leaves these uninitialised if fp16's scaler skips the first step.
+        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in trainable if train.momentum})
+        return sgd
     kind = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, lr=lr, betas=(train.momentum, 0.999), fused=True)
 
