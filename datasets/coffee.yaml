@@ -3,4 +3,3 @@
 source: ../data/coffee-leaves/dataset.csv
 image: "leaf/{id}.jpg"
 label: predominant_stress     # for severity: data.label=severity data.ordered=true
-split: [0.7, 0.15, 0.15]

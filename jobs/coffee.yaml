@@ -2,16 +2,16 @@
 #   cropsweep run jobs/coffee.yaml data.source=PATH/dataset.csv
 data: ../datasets/coffee.yaml
 
-model: resnet18
+model: mobilenetv3
 
 train:
   epochs: 8
   batch_size: 32
-  image_size: [112, 224]    # the photos are twice as wide as they are high
+  image_size: 224           # the longer side: these photos become 112×224
 
 compare:
-  resnet50: {model: resnet50}
-  mobilenetv3: {model: mobilenetv3}
+  mobilenetv2: {model: mobilenetv2}
+  resnet18: {model: resnet18}
 
 ablate:
   model.pretrained: [true, false]
@@ -19,8 +19,8 @@ ablate:
 search:
   trials: 12                # for each of the three models
   space:
-    train.lr: {log: [1e-4, 1e-2]}
-    train.weight_decay: {log: [1e-4, 1e-1]}
+    train.lr: {log: [2e-4, 5e-3]}
+    train.weight_decay: {log: [1e-3, 1e-1]}
     train.label_smoothing: [0, 0.1]
 
 repeat: {seeds: 3}

@@ -43,7 +43,7 @@ class Command:
         (folder / "spy.log").touch()
         self.listened_on, self.tune_workers = set(), set()
 
-    def start(self):
+    def start(self, *python):
         variables = {
             "PYTHONPATH": str(self.folder),
             "SPY_LOG": str(self.folder / "spy.log"),
@@ -51,7 +51,7 @@ class Command:
         }
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "cropsweep", "run", "job.yaml", "--out", "out"],
+                [sys.executable, *(python or ["-m", "cropsweep", "run", "job.yaml", "--out", "out"])],
                 cwd=self.folder,
                 env=os.environ | variables | {"SPT_NOENV": "1"},  # keeps MARK readable in Ray's workers
                 stdout=output,
@@ -148,8 +148,11 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
         search={"trials": 8, "space": {"train.lr": {"log": [1e-6, 1e-2]}}},
         resources={"cpus": 1, "gpus": 0},
     )
-    run = command(job).start()
+    # As in a notebook: Ray is imported already, and a second call extends the search.
+    calls = "[cropsweep.run('job.yaml', {'search.trials': n}, out='out') for n in (3, 8)]"
+    run = command(job).start("-c", f"import ray, cropsweep; {calls}")
     assert run.finish() == 0, run.output()
+    run.assert_private()
     manifest = run.out.manifest()
     ledger = run.out.ledger(manifest.searches[0].ledger)
     assert len({suggestion.trial for suggestion in ledger.suggestions}) == 8
@@ -157,7 +160,7 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
     final = run.out.trial(manifest.trials[0].trial)
     assert final.settings().train.lr == ledger.suggestions[ledger.winner].values["train.lr"]
     assert final.result().status == "done"
-    assert 1 <= len(run.tune_workers) <= os.cpu_count()
+    assert 1 <= len(run.tune_workers) <= 2 * os.cpu_count()
 
 
 def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(command, tmp_path):

@@ -12,6 +12,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+from cropsweep.errors import InputError
+
 _OBJECT_STORE_BYTES = 256 << 20  # only orders and messages pass through it; pixels come from the pack
 # Ray reads its token once per process, so every start in this one uses the same.
 _TOKEN = secrets.token_hex(32)
@@ -30,11 +32,21 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
     }
+    # Ray's sockets go in here, and macOS's own temporary folder leaves too little of their 103 characters.
+    short = None if os.name == "nt" else "/tmp"
     with (
-        tempfile.TemporaryDirectory(prefix="cs", ignore_cleanup_errors=True) as name,
+        tempfile.TemporaryDirectory(prefix="cropsweep-", dir=short, ignore_cleanup_errors=True) as name,
         patch.dict(os.environ, private),
     ):
         import ray
+
+        if ray.is_initialized():
+            raise InputError(
+                "Ray is running in this process, and cropsweep starts its own. Call ray.shutdown()."
+            )
+        # A program that imported Ray earlier has read neither the loopback setting nor the token's.
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        ray._raylet.Config.initialize("")
 
         scratch = Path(name)
         # Ray asks the cloud's metadata address where it runs, unless its home holds this file.

@@ -24,7 +24,7 @@ class Budget:
     most_epochs: int
 
 
-CPU = Budget("resnet18", pixels=160 * 160, samples=6000, fewest_epochs=3, most_epochs=12)
+CPU = Budget("resnet18", pixels=160 * 160, samples=7000, fewest_epochs=3, most_epochs=12)
 GPU = Budget("resnet50", pixels=256 * 256, samples=60_000, fewest_epochs=10, most_epochs=40)
 
 
@@ -76,7 +76,7 @@ def resolve_train(
             "lr": stages[0].lr,
             "image_size": shape,
             # A small set needs more steps per epoch than large batches give.
-            "batch_size": train.batch_size or (32 if train_images >= 1000 else 16),
+            "batch_size": train.batch_size or (32 if train_images >= 2000 else 16),
             "weight_decay": _WEIGHT_DECAY[train.optimizer]
             if train.weight_decay is None
             else train.weight_decay,

@@ -1,5 +1,6 @@
 """Which device trains, and in which precision."""
 
+import ctypes
 import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class Hardware:
             precision = _fastest_precision(device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
+        elif device.type == "cpu":
+            _keep_freed_memory()
         return cls(device, precision)
 
     def autocast(self) -> AbstractContextManager[object]:
@@ -42,6 +45,14 @@ class Hardware:
 
     def gradient_scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each step's tensors back to the kernel, and faulting them in again costs up to a fifth."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # as in malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that older releases accept
 
 
 def _fastest_precision(device: torch.device) -> str:
