@@ -138,19 +138,22 @@ class Search:
         )
 
     def _ask_unseen(self) -> optuna.Trial | None:
-        seen = [to_point(suggestion.values, self.ledger.space) for suggestion in self.ledger.suggestions]
+        useless = [to_point(suggestion.values, self.ledger.space) for suggestion in self.ledger.suggestions]
         for attempt in range(_DRAWS):
             # Seeded by position, because a restarted sampler with one seed would repeat its first points.
-            seed = hash((self._seed, len(seen), attempt)) % 2**32
+            seed = hash((self._seed, len(self.ledger.suggestions), attempt)) % 2**32
             self._study.sampler = (
                 optuna.samplers.RandomSampler(seed)
                 if attempt
                 else optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
             )
             trial = self._study.ask(self._distributions)
-            if trial.params not in seen and self._is_new_trial(from_point(trial.params, self.ledger.space)):
+            if trial.params not in useless and self._is_new_trial(
+                from_point(trial.params, self.ledger.space)
+            ):
                 return trial
             self._study.tell(trial, state=TrialState.FAIL)
+            useless.append(trial.params)
         self.ledger.exhausted = True
         return None
 

@@ -51,8 +51,10 @@ def _keep_freed_memory() -> None:
     """glibc hands each step's tensors back to the kernel, and faulting them in again costs up to a fifth."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # as in malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that older releases accept
+        mallopt = ctypes.CDLL(None).mallopt
+        # Releases before 2.35 refuse so high a threshold, and are best left to adjust their own.
+        if mallopt(mmap_threshold, 1 << 30):
+            mallopt(trim_threshold, 1 << 30)
 
 
 def _fastest_precision(device: torch.device) -> str:
