@@ -39,7 +39,8 @@ class Terminal(Watcher):
         self._left = self._ended = 0
         self._work_ended = 0.0  # in trials, counting only what was trained now
         self._training_since: float | None = None
-        self._next_line = time.monotonic() + _PIPED_SECONDS
+        # By trial, and None for the steps before training. A trial's first epoch always shows.
+        self._next_line: dict[str | None, float] = {None: time.monotonic() + _PIPED_SECONDS}
         self._live = Live(
             console=self._console, get_renderable=self._view, transient=True, refresh_per_second=2
         )
@@ -61,14 +62,13 @@ class Terminal(Watcher):
     def progress(self, what: str, done: int, total: int) -> None:
         self._step = (what, done, total) if done < total else None
         if done < total:
-            self._say_when_piped(f"{what}: {done:,} of {total:,}")
+            self._say_when_piped(None, f"{what}: {done:,} of {total:,}")
 
     def trials_left(self, count: int) -> None:
         self._left = count
 
     def trial_started(self, label: str, settings: TrialSettings) -> None:
         self._running[settings.name] = _Running(label, settings)
-        self._next_line = 0  # every trial shows its first epoch
 
     def trial_step(self, name: str, epochs_done: float) -> None:
         trial = self._running[name]
@@ -85,7 +85,7 @@ class Terminal(Watcher):
         trial.epochs_done = epoch.epoch
         trial.score = f"loss {epoch.train_loss:.3f}, val {metric} {epoch.val[metric]:.3f}"
         self._say_when_piped(
-            f"{trial.label}: epoch {epoch.epoch}/{epochs}, {trial.score}; {self._time_left()}"
+            name, f"{trial.label}: epoch {epoch.epoch}/{epochs}, {trial.score}; {self._time_left()}"
         )
 
     def trial_ended(self, name: str, result: TrialResult) -> None:
@@ -101,9 +101,9 @@ class Terminal(Watcher):
         scores += f", test accuracy {result.test['accuracy']:.3f}" if result.test else ""
         self.say(f"{trial.label}: {result.status} in {result.train_seconds:.0f} s, {scores}")
 
-    def _say_when_piped(self, text: str) -> None:
-        if not self._console.is_terminal and time.monotonic() >= self._next_line:
-            self._next_line = time.monotonic() + _PIPED_SECONDS
+    def _say_when_piped(self, trial: str | None, text: str) -> None:
+        if not self._console.is_terminal and time.monotonic() >= self._next_line.get(trial, 0):
+            self._next_line[trial] = time.monotonic() + _PIPED_SECONDS
             self.say(text)
 
     def _time_left(self) -> str:
