@@ -46,7 +46,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
             )
         # A program that imported Ray earlier has read neither the loopback setting nor the token's.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-        ray._raylet.Config.initialize("")
+        ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
 
         scratch = Path(name)
         # Ray asks the cloud's metadata address where it runs, unless its home holds this file.
