@@ -108,7 +108,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     job = toy.job(
         toy.split_folders(tmp_path / "leaves"), compare={"wild": {"train.optimizer": "sgd", "train.lr": 1e30}}
     )
-    job["train"] = job["train"] | {"epochs": 60}
+    job["train"] = job["train"] | {"epochs": 150}
     run = command(job)
     trial = run.out.trial(cropsweep.plan(job, out=tmp_path / "out", quiet=True).trials[0].settings.name)
 
@@ -127,7 +127,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     worker.kill()
     assert run.finish() == 1, run.output()
     assert trial.history()[: len(before)] == before
-    assert [epoch.epoch for epoch in trial.history()] == list(range(1, 61))
+    assert [epoch.epoch for epoch in trial.history()] == list(range(1, 151))
     assert [row["status"] for row in toy.read_csv(tmp_path / "out/results.csv")] == ["done", "failed"]
     assert not {"raylet", "Trial", "INFO", "WARNING", "Traceback"} & set(
         run.output().replace("(", " ").replace(")", " ").split()
