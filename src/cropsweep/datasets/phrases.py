@@ -1,4 +1,4 @@
-"""Counts and lists, as the audit's sentences give them."""
+"""Counts and lists, as sentences give them."""
 
 from collections.abc import Iterable
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from cropsweep.datasets.phrases import counted
 from cropsweep.reporting import plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table
 from cropsweep.reporting.statistics import LEVEL, Difference, Estimate, difference, holm
 from cropsweep.reporting.study import Entry, Study
-from cropsweep.reporting.wording import MEASURES, MISSING, amount, count, listing, p_value, setting
+from cropsweep.reporting.wording import MEASURES, MISSING, amount, listing, p_value, setting
 from cropsweep.tasks.class_metrics import higher_is_better
 
 CHANCE = "could be chance"
@@ -52,7 +53,7 @@ class Comparison:
         for best in filter(study.is_best, study.scored):
             score = measure.spread(self._scores(best)) + ("%" if measure.percent else "")
             seeds = f"mean ± SD of {len(best.seeds)} seeds" if len(best.seeds) > 1 else "one seed"
-            outcome = f"test {measure.name} of {score} ({seeds}, {count(self._evidence.images, 'image')})"
+            outcome = f"test {measure.name} of {score} ({seeds}, {counted(self._evidence.images, 'image')})"
             if len(study.scored) == 1:
                 lines.append(f"{best.label} has a {outcome}.")
             else:
@@ -125,7 +126,9 @@ class Comparison:
                 lines.append("The base has no result, so no difference is tested.")
             elif self._evidence.groups < FEW_GROUPS:
                 outcome = "the intervals are rough" if tested else "no difference can be tested"
-                lines.append(f"The test set has only {count(self._evidence.groups, 'group')}, so {outcome}.")
+                lines.append(
+                    f"The test set has only {counted(self._evidence.groups, 'group')}, so {outcome}."
+                )
         return lines
 
     def _table(self, name: str, caption: str, first_heading: str, rows: list[tuple[str, Entry]]) -> Table:
@@ -152,7 +155,7 @@ class Comparison:
         if contrasted:
             notes.append(
                 "Differences are from the base, on test data. Intervals count both the groups tested and the "
-                f"seeds drawn; p is corrected for {count(len(self._contrasts), 'comparison')}, and the "
+                f"seeds drawn; p is corrected for {counted(len(self._contrasts), 'comparison')}, and the "
                 "intervals are not."
             )
             if any(len(entry.seeds) == 1 for _, entry in rows):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from cropsweep.datasets.phrases import counted
 from cropsweep.job import Augment, Stage
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.reporting.comparison import Evidence
 from cropsweep.reporting.statistics import RESAMPLES
 from cropsweep.reporting.study import Study
-from cropsweep.reporting.wording import count, listing, setting
+from cropsweep.reporting.wording import listing, setting
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 SCHEDULES = {"cosine": "linear warm-up followed by cosine decay", "constant": "a constant learning rate"}
@@ -42,17 +43,17 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
         return []
     job = study.manifest.job
     sizes = audit.part_sizes or {part: sum(counts.values()) for part, counts in audit.counts.items()}
-    images = count(audit.images, "synthetic image" if job.data.synthetic else "image")
+    images = counted(audit.images, "synthetic image" if job.data.synthetic else "image")
     first = f" in the first of {job.repeat.folds} folds" if job.repeat.folds > 1 else ""
     sentences = [
-        f"The dataset held {images} of {count(len(audit.classes), 'class', 'classes')}, "
-        f"in {count(audit.groups, 'group')}.",
+        f"The dataset held {images} of {counted(len(audit.classes), 'class', 'classes')}, "
+        f"in {counted(audit.groups, 'group')}.",
         f"Images were split {audit.split_method}, giving {sizes.get('train', 0):,} for training, "
         f"{sizes.get('val', 0):,} for validation and {sizes.get('test', 0):,} for testing{first}.",
     ]
     if excluded := sizes.get("excluded"):
         sentences.append(
-            f"Another {count(excluded, 'image was', 'images were')} excluded to prevent leakage."
+            f"Another {counted(excluded, 'image was', 'images were')} excluded to prevent leakage."
         )
     if leaky := [entry.name for entry in study.entries if entry.leaky]:
         sentences.append(
@@ -86,26 +87,26 @@ def _training(study: Study, settings: TrialSettings) -> list[str]:
     ]
     augmented = any(value for _, value in train.augment)
     if train.views and augmented and any(stage.unfreeze == 0 for stage in train.stages or []):
-        views = count(train.views, "fixed augmented view")
+        views = counted(train.views, "fixed augmented view")
         sentences.append(
             f"While the backbone was frozen, its features were cached for {views} of each image."
         )
     if train.patience:
         sentences.append(
             f"{'A stage' if len(train.stages or []) > 1 else 'Training'} stopped early "
-            f"after {count(train.patience, 'epoch')} without improvement."
+            f"after {counted(train.patience, 'epoch')} without improvement."
         )
     sentences.append(f"The weights of the epoch with the best validation {study.measure.name} were kept.")
     return sentences
 
 
 def _stage(stage: Stage, unfreeze_from: str) -> str:
-    text = f"{count(stage.epochs, 'epoch')} at a learning rate of {setting(stage.lr)}"
+    text = f"{counted(stage.epochs, 'epoch')} at a learning rate of {setting(stage.lr)}"
     if stage.unfreeze == "all":
         return text
     if stage.unfreeze == 0:
         return f"{text} with the backbone frozen"
-    return f"{text} with {count(stage.unfreeze, 'backbone layer')} unfrozen from the {unfreeze_from} end"
+    return f"{text} with {counted(stage.unfreeze, 'backbone layer')} unfrozen from the {unfreeze_from} end"
 
 
 def _augmentation(augment: Augment) -> str:
@@ -131,7 +132,7 @@ def _search(study: Study) -> list[str]:
     if not (job.search and ledgers):
         return []
     sizes = sorted({len(ledger.suggestions) for ledger in ledgers})
-    trials = count(sizes[0], "trial") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} trials"
+    trials = counted(sizes[0], "trial") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} trials"
     space = listing([f"{key} {_range(values)}" for key, values in ledgers[0].space.items()])
     pruning = " and early stopping by asynchronous successive halving" if job.search.prune else ""
     return [
@@ -146,7 +147,7 @@ def _evaluation(study: Study, evidence: Evidence) -> list[str]:
     manifest, measure = study.manifest, study.measure
     repeat = manifest.job.repeat
     seeds = repeat.seed_values
-    sentences = [f"Each model was trained with {count(len(seeds), 'seed')}, and test data decided nothing."]
+    sentences = [f"Each model was trained with {counted(len(seeds), 'seed')}, and test data decided nothing."]
     if short := [entry.name for entry in study.entries if len(entry.seeds) < len(seeds)]:
         sentences.append(f"Not every seed finished for {listing(short, 6)}.")
     if repeat.folds > 1:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cropsweep.datasets.phrases import counted
 from cropsweep.reporting import sections
 from cropsweep.reporting.blocks import SYNTHETIC, Chart, Section, Table, Text
 from cropsweep.reporting.classification import ClassReport
@@ -18,7 +19,6 @@ from cropsweep.reporting.results import write_results
 from cropsweep.reporting.searches import search_section
 from cropsweep.reporting.study import read_study
 from cropsweep.reporting.table_files import as_csv, as_latex, as_word
-from cropsweep.reporting.wording import count
 from cropsweep.runs import Run
 from cropsweep.storage import Location
 
@@ -56,15 +56,15 @@ def write_report(run: Run) -> Location:
     blocks = [block for part in parts for block in part.blocks]
     exhibits = _write_tables(run.tables, [b for b in blocks if isinstance(b, Table)], data.synthetic)
     exhibits |= _write_charts(run.figures, [b for b in blocks if isinstance(b, Chart)], data.synthetic)
-    facts = [count(len(study.manifest.classes), "class", "classes"), count(len(study.entries), "variant")]
+    facts = [counted(len(study.manifest.classes), "class", "classes"), counted(len(study.entries), "variant")]
     page = render(
         "report.html",
         title=run.location.name,
         facts=[
             _source_name(data.source),
-            *([count(audit.images, "image")] if audit else []),
+            *([counted(audit.images, "image")] if audit else []),
             *facts,
-            count(len(study.trials), "final trial"),
+            counted(len(study.trials), "final trial"),
         ],
         mark=SYNTHETIC if data.synthetic else "",
         warnings=sections.warnings(study, audit),

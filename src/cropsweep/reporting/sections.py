@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from cropsweep.datasets.phrases import counted
 from cropsweep.records import AuditSummary
 from cropsweep.reporting import plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table, Text
 from cropsweep.reporting.study import Study
-from cropsweep.reporting.wording import count, listing
+from cropsweep.reporting.wording import listing
 
 PARTS = {"train": "Training", "val": "Validation", "test": "Test", "excluded": "Excluded"}
 MOST_LEFT_OUT = 200
@@ -24,7 +25,7 @@ def warnings(study: Study, audit: AuditSummary | None) -> list[str]:
     trials = study.trials
     if pending := sum(trial.result is None for trial in trials):
         lines.append(
-            f"This run is unfinished: {pending} of {count(len(trials), 'trial')} pending. "
+            f"This run is unfinished: {pending} of {counted(len(trials), 'trial')} pending. "
             "Run the job again to resume it."
         )
     if unplanned := [entry.name for entry in study.entries if not entry.trials]:
@@ -33,7 +34,7 @@ def warnings(study: Study, audit: AuditSummary | None) -> list[str]:
         )
     if failed := len(_failures(study)):
         lines.append(
-            f"{count(failed, 'trial')} failed, and the scores leave such trials out. Causes are below."
+            f"{counted(failed, 'trial')} failed, and the scores leave such trials out. Causes are below."
         )
     if leaky := [entry.name for entry in study.entries if entry.leaky]:
         lines.append(
@@ -43,7 +44,7 @@ def warnings(study: Study, audit: AuditSummary | None) -> list[str]:
     if audit:
         lines += audit.warnings
         if left_out := sum(problem.left_out for problem in audit.problems):
-            lines.append(f"{count(left_out, 'file')} could not be used; see Data.")
+            lines.append(f"{counted(left_out, 'file')} could not be used; see Data.")
     return lines
 
 

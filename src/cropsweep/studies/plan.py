@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -11,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from cropsweep.datasets.audit import audit
+from cropsweep.datasets.facts import Progress
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
+from cropsweep.datasets.split import Leaks
 from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob
@@ -27,7 +29,6 @@ from cropsweep.studies.variants import list_variants, variant_job
 REVISION = 1
 
 Device = Literal["cpu", "cuda", "mps"]
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,13 @@ class Planner:
         self._typical_size = scanned.typical_size
         shape = defaults.image_shape(jobs[0].train, base_model, self._typical_size, budget)
         self.audit = audit(scanned, self.job.data, self.job.repeat.folds, shape if pack else None, progress)
-        self._split = cache(self.audit.split)
+        self._pack = cache(self.audit.pack)  # naming a pack hashes every row
         self._part_digest = cache(self._digest_part)
-        self._deep_range = cache(lambda fold, leaks: self.audit.deep_range(self._split(fold, leaks).train))
+        self._deep_range = cache(
+            lambda fold, leaks: self.audit.deep_range(self.audit.split(fold, leaks).train)
+        )
         # Every variant gets the base's budget, so that a comparison changes only what it names.
-        self._train_images = len(self._split(0, self.job.data.leaks).train)
+        self._train_images = len(self.audit.split(0, self.job.data.leaks).train)
         self._epochs = defaults.default_epochs(self._train_images, base_model.pretrained, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
@@ -125,20 +128,20 @@ class Planner:
         registry.fetch_weights(settings.model)
 
     def order(self, settings: TrialSettings, out: Location) -> TrialOrder:
-        split = self._split(settings.fold, settings.leaks)
+        split = self.audit.split(settings.fold, settings.leaks)
         test_rows = split.test if settings.purpose == "final" else split.test[:0]
         labels = np.full_like(self.audit.labels, -1)
         for rows in (split.train, split.val, test_rows):
             labels[rows] = self.audit.labels[rows]
-        pack = Location.of(self.audit.pack(*settings.preprocessing.image_size, self._progress))
+        pack = Location.of(self._pack(*settings.preprocessing.image_size, self._progress))
         images = self.test_images(settings.fold) if settings.purpose == "final" else []
         return TrialOrder(settings, out, pack, labels, split.train, split.val, test_rows, images)
 
     def test_images(self, fold: int) -> list[str]:
-        return [self.audit.samples[row].image for row in self._split(fold, "remove").test]
+        return [self.audit.samples[row].image for row in self.audit.split(fold, "remove").test]
 
-    def _digest_part(self, fold: int, leaks: Literal["remove", "keep"], part: str) -> str:
-        rows = getattr(self._split(fold, leaks), part)
+    def _digest_part(self, fold: int, leaks: Leaks, part: str) -> str:
+        rows = getattr(self.audit.split(fold, leaks), part)
         return fingerprint([self.audit.digests[row] for row in rows], self.audit.labels[rows].tolist())
 
     def _check(self, job: Job, batch_size: int) -> None:

@@ -16,7 +16,7 @@ from cropsweep.models import registry
 from cropsweep.models.cost import measure
 from cropsweep.records import Epoch, TrialResult, TrialSettings
 from cropsweep.runs import Predictions, Run, TrialFolder
-from cropsweep.studies.events import EventLog
+from cropsweep.studies.events import MOST_SAMPLES, EventLog
 from cropsweep.studies.plan import TrialOrder
 from cropsweep.tasks.classify import Classify
 from cropsweep.training.device import Hardware, device_name
@@ -24,7 +24,6 @@ from cropsweep.training.loop import Diverged, Loop, Outcome
 from cropsweep.training.weights import save_tensors, snapshot
 
 _STEP_NEWS_SECONDS = 0.25
-_SHOWN_SAMPLES = 16
 
 
 class Driver(Protocol):
@@ -61,7 +60,7 @@ def carry_out(order: TrialOrder, driver: Driver, device: torch.device) -> None:
         save_tensors(folder.weights, snapshot(model.state_dict()), settings.model_dump(mode="json"))
         folder.write_predictions(Predictions(order.test_images, labels, outputs), settings.classes)
         recorder.events.confusion(task.confusion(outputs, order.test_rows), step, "test")
-        shown = np.arange(min(_SHOWN_SAMPLES, len(labels)))
+        shown = np.arange(min(MOST_SAMPLES, len(labels)))
         pixels = [batches.as_shown(row) for row in order.test_rows[shown]]
         recorder.events.samples(pixels, labels[shown].tolist(), outputs[shown], step)
     recorder.events.end(result)
