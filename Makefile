@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint install
+.PHONY: demo test test-slow test-gpu lint install
 
 demo: $(VENV)/installed
 	$(BIN)/cropsweep demo
@@ -10,6 +10,10 @@ demo: $(VENV)/installed
 # RUNNER wraps the tests, such as in a network namespace; ARGS go to pytest.
 test: $(VENV)/installed
 	$(RUNNER) $(BIN)/pytest $(ARGS)
+
+# Every detector overfits a few real images: minutes each on a CPU.
+test-slow: $(VENV)/installed
+	$(RUNNER) $(BIN)/pytest -m slow $(ARGS)
 
 # Uses the Python at hand, which needs neither Ray nor an installed cropsweep.
 test-gpu:

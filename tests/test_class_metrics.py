@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from cropsweep.tasks.class_metrics import confusion, group_tallies, higher_is_better, scores, tally_scores
+from cropsweep.tasks.class_metrics import confusion, group_tallies, scores, tally_scores
+from cropsweep.tasks.table import higher_is_better
 
 RANDOM = np.random.default_rng(0)
 CASES = {

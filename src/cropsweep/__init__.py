@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 from cropsweep.errors import InputError
 
 if TYPE_CHECKING:
-    from cropsweep.api import audit, board, load, plan, report, run, status
+    from cropsweep.api import audit, board, plan, report, run, status
     from cropsweep.fluorescence_table import fluorescence
+    from cropsweep.inference.loading import load
 
 __all__ = ["InputError", "audit", "board", "fluorescence", "load", "plan", "report", "run", "status"]
+# Where the verbs that are not in api.py live.
+_MODULES = {"fluorescence": "fluorescence_table", "load": "inference.loading"}
 
 # By default torch's threads spin while they wait for each other, which makes training up to a hundred
 # times slower as soon as another program takes one of their cores. Read when torch is first imported.
@@ -21,6 +24,4 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `cropsweep --help` loads none of the heavy libraries.
     if name not in __all__:
         raise AttributeError(f"module 'cropsweep' has no attribute '{name}'")
-    return getattr(
-        import_module("cropsweep.fluorescence_table" if name == "fluorescence" else "cropsweep.api"), name
-    )
+    return getattr(import_module(f"cropsweep.{_MODULES.get(name, 'api')}"), name)

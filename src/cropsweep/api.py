@@ -19,7 +19,6 @@ from cropsweep.studies.watcher import Watcher
 if TYPE_CHECKING:
     from cropsweep.cluster.capacity import Allotment
     from cropsweep.datasets.audit import Audit
-    from cropsweep.inference.predictor import Predictor
     from cropsweep.reporting.status import Status
     from cropsweep.studies.plan import Planner
 
@@ -157,18 +156,6 @@ def board(out: Out, port: int = 6006) -> None:
     from cropsweep.reporting.board import serve_board
 
     serve_board(Run(out), port)
-
-
-def load(out: Out, variant: str | None = None) -> Predictor:
-    """The best seed of `variant`, or of the best variant. Validation scores decide both."""
-    from cropsweep.selection import best_trial
-
-    folder = Run(out)
-    chosen = best_trial(folder, variant)
-
-    from cropsweep.inference.predictor import Predictor
-
-    return Predictor(folder.trial(chosen.trial).weights, chosen.variant)
 
 
 def _writable(out: Out, loaded: LoadedJob) -> Run:

@@ -26,9 +26,18 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Whole, Field(ge=16, le=4096)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Overrides = dict[str, Any]
-Metric = Literal["macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"]
+TaskName = Literal["classify", "detect", "segment"]
+ClassMetric = Literal[
+    "macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"
+]
+Metric = Literal[ClassMetric, "map50", "map", "mask_map50", "mask_map"]
 
 AUGMENT_OFF = (False, "off", "no", "none")
+
+
+def optional() -> Any:
+    """A field that few trials have. While None it is not stored, so the others' fingerprints omit it."""
+    return Field(None, exclude_if=lambda value: value is None)
 
 
 class Section(BaseModel):
@@ -91,6 +100,7 @@ class Augment(Section):
     noise: Fraction = 0
     mask: Fraction = 0
     binarize: Fraction = 0
+    mosaic: Fraction | None = optional()
 
 
 class Stage(Section):
@@ -117,6 +127,8 @@ class Train(Section):
     stages: Annotated[list[Stage], Field(min_length=1)] | None = None
     unfreeze_from: Literal["output", "input"] = "output"
     views: Annotated[Whole, Field(ge=0)] = 10
+    # Overlapping tiles along the longer side of an image, each of `image_size`.
+    tiles: Annotated[Count, Field(le=32)] | None = optional()
 
     @field_validator("augment", mode="before")
     @classmethod
@@ -185,7 +197,7 @@ class Resources(Section):
 
 class Job(Section):
     data: Data
-    task: Literal["classify"] | None = None
+    task: TaskName | None = None
     model: Model = Model()
     train: Train = Train()
     compare: dict[str, Overrides] = {}

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from cropsweep.job import Job, Metric, Model, Train
+from cropsweep.job import Job, Metric, Model, Train, optional
 
 # Raise this, and migrate in runs.py, when a stored record stops being readable as it is.
 FORMAT = 1
@@ -81,6 +81,20 @@ class Preprocessing(Record):
     std: tuple[float, float, float]
     # The values of 16-bit images that become 0 and 1: the range of the training images.
     deep_range: tuple[float, float] | None = None
+    # With tiles, the longer side that an image is resized to before it is cut.
+    frame: int | None = optional()
+
+    @property
+    def fitted_size(self) -> tuple[int, int]:
+        """The height and width that a decoded image is fitted inside."""
+        return (self.frame, self.frame) if self.frame else self.image_size
+
+
+class Calibration(Record):
+    """Chosen on validation data once training is over, and stored with the weights."""
+
+    temperature: float = 1  # divides a classifier's logits
+    threshold: float | None = None  # the lowest confidence at which an object is reported
 
 
 class TrialSettings(Stored):
@@ -129,6 +143,7 @@ class TrialResult(Stored):
     device: str = ""
     precision: str = ""
     cost: ModelCost | None = None
+    calibration: Calibration = Calibration()
 
 
 class Variant(Record):

@@ -77,7 +77,7 @@ class TrialFolder:
         _write(self.location / "history.json", _History(epochs=epochs))
 
     def predictions(self) -> Predictions:
-        header, *rows = parse_csv((self.location / "predictions.csv").read_bytes().decode())
+        header, *rows = self.prediction_rows()
         index = {column.removeprefix("p_"): number for number, column in enumerate(header[3:])}
         return Predictions(
             images=[row[0] for row in rows],
@@ -93,7 +93,29 @@ class TrialFolder:
             )
         )
         header = ["image", "label", "predicted", *(f"p_{name}" for name in classes)]
+        self.write_prediction_rows(header, rows)
+
+    def prediction_rows(self) -> list[list[str]]:
+        """The header, then one or more rows for each test image, in order. The image comes first."""
+        return parse_csv((self.location / "predictions.csv").read_bytes().decode())
+
+    def write_prediction_rows(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         (self.location / "predictions.csv").write_bytes(csv_text(header, rows).encode())
+
+    def test_images(self) -> list[str]:
+        return list(dict.fromkeys(row[0] for row in self.prediction_rows()[1:]))
+
+    def rename_test_images(self, images: list[str]) -> None:
+        if (known := self.test_images()) != images:
+            (header, *rows), renamed = self.prediction_rows(), dict(zip(known, images, strict=True))
+            self.write_prediction_rows(header, ([renamed[image], *rest] for image, *rest in rows))
+
+    def matches(self) -> pa.Table:
+        """Every true and every found object of the test images: see tasks/matching.py."""
+        return _read_table(self.location / "matches.parquet")
+
+    def write_matches(self, matches: pa.Table) -> None:
+        _write_table(self.location / "matches.parquet", matches)
 
 
 class Run:

@@ -7,7 +7,7 @@ from statistics import fmean
 from cropsweep.errors import InputError, suggest
 from cropsweep.records import PlannedTrial
 from cropsweep.runs import Run
-from cropsweep.tasks.class_metrics import higher_is_better
+from cropsweep.tasks.table import higher_is_better
 
 
 def best_trial(run: Run, variant: str | None = None) -> PlannedTrial:

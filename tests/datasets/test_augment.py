@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import masks_to_boxes
 
-from cropsweep.datasets.augment import Augmenter, Draws
+from cropsweep.datasets.augment import Augmenter
 from cropsweep.datasets.batches import epoch_order
-from cropsweep.datasets.geometry import make_warps, warp_boxes, warp_images, warp_masks
+from cropsweep.datasets.geometry import make_warps, warp_images
 from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.job import Augment, Train
 from cropsweep.records import Preprocessing
@@ -24,31 +23,6 @@ def images():
     return torch.rand(12, 3, 24, 40, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_boxes_and_masks_follow_their_pixels(seed):
-    random = np.random.default_rng(seed)
-    height, width = random.integers(90, 140, 2).tolist()
-    left, top = random.integers(width // 3, width // 2), random.integers(height // 3, height // 2)
-    right, bottom = left + random.integers(8, 16), top + random.integers(8, 16)
-    images = torch.zeros(8, 3, height, width)
-    images[:, :, top:bottom, left:right] = 1
-    scale = torch.tensor([width, height, width, height])
-    boxes = (torch.tensor([left, top, right, bottom]) / scale).expand(8, 4)
-
-    augmenter = Augmenter(
-        Augment(rotate=180, zoom=0.2, crop=0.1, brightness=0, contrast=0), (height, width), seed, CPU
-    )
-    draws = torch.tensor(augmenter.draw(1, 8))
-    warps = draws[:, Draws.warp].reshape(-1, 2, 3)
-    bright = augmenter(images, draws)[:, 0] > 0.5
-
-    assert (
-        masks_to_boxes(bright) + torch.tensor([0, 0, 1, 1]) - warp_boxes(boxes, warps) * scale
-    ).abs().max() < 2
-    masks = warp_masks(images[:, 0] > 0, warps)
-    assert ((masks & bright).sum((1, 2)) / (masks | bright).sum((1, 2))).min() > 0.97
-
-
 def test_rotation_on_a_wide_canvas_matches_numpy():
     image = torch.rand(1, 3, 20, 40)
     quarter = make_warps((20, 40), np.ones((1, 2)), np.array([90.0]), np.ones(1), np.zeros((1, 2)))
@@ -56,7 +30,7 @@ def test_rotation_on_a_wide_canvas_matches_numpy():
     np.testing.assert_allclose(turned, np.rot90(image[..., 10:30].numpy(), axes=(2, 3)), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", Augment.model_fields)
+@pytest.mark.parametrize("name", [name for name in Augment.model_fields if name != "mosaic"])
 def test_each_augmentation_acts_and_ignores_how_the_batch_is_divided(name, images):
     settings = OFF.model_copy(update={name: 30 if name == "rotate" else 0.5})
     whole = augmented(settings, images)

@@ -13,6 +13,8 @@ from cropsweep.models import registry
 from cropsweep.models.table import TABLE
 from cropsweep.models.weights import weights_file
 
+CLASSIFIERS = [name for name, entry in TABLE.items() if entry.kind == "classifier"]
+
 
 @pytest.fixture
 def no_downloads(monkeypatch):
@@ -23,7 +25,7 @@ def no_downloads(monkeypatch):
     monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
 
 
-@pytest.mark.parametrize("name", [*TABLE, "deit_tiny_distilled_patch16_224", "regnetx_002"])
+@pytest.mark.parametrize("name", [*CLASSIFIERS, "deit_tiny_distilled_patch16_224", "regnetx_002"])
 def test_every_model_keeps_the_contract(name):
     model = Model(name=name)
     Train(**registry.describe(model).train_defaults)

@@ -19,6 +19,7 @@ from reporting.made_up_runs import add_search, epoch, make_run, trial_settings, 
 from cropsweep.records import TrialResult
 from cropsweep.reporting.board import EventMirror
 from cropsweep.studies.events import EventLog
+from cropsweep.tasks.pictures import confusion_picture, contact_sheet
 
 CLASSES = ["healthy", "锈病", "<b>"]
 SERVE = (
@@ -41,8 +42,10 @@ def run(tmp_path):
     add_search(run, 2)
     finished = begin(run, "v0-s0-f0", [math.nan, 0.75])
     finished.epoch(epoch(3, 0.5))
-    finished.confusion(np.array([[5, 1, 0], [0, 0, 0], [2, 0, 9]]), 3, "test")
-    finished.samples([np.full((40, 80, 3), 90, np.uint8)] * 3, [0, 1, 2], np.eye(3)[[0, 1, 1]], 3)
+    matrix = np.array([[5, 1, 0], [0, 0, 0], [2, 0, 9]])
+    finished.images("confusion/test", 3, confusion_picture(matrix, list("abc")))
+    sheet = contact_sheet([np.full((40, 80, 3), 90, np.uint8)] * 3, [("a", "90% b", False)] * 3)
+    finished.images("predictions", 3, sheet, "JPEG")
     finished.end(TrialResult(status="done", test={"macro_f1": 0.625}))
     begin(run, "search-0", [0.25], lr=0.5).end(TrialResult(status="pruned"))
     begin(run, "search-1", [])

@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch import nn
 
-from cropsweep.datasets.batches import ImageBatches
 from cropsweep.job import Model, Train
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.registry import ModelFacts
@@ -15,6 +14,7 @@ from cropsweep.records import Preprocessing, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.studies.defaults import resolve_train
 from cropsweep.tasks.classify import Classify
+from cropsweep.tasks.task import Examples
 from cropsweep.training import loop as loop_module
 from cropsweep.training.device import Hardware
 from cropsweep.training.loop import Diverged, Loop
@@ -60,7 +60,7 @@ def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, **t
     train = resolve_train(Train(**train), ModelFacts(False, None), (16, 16), 4, count)
     preprocessing = Preprocessing(image_size=(16, 16), mean=(0.5,) * 3, std=(0.25,) * 3)
     settings = TrialSettings.model_construct(
-        classes=list("abc"), ordered=False, train=train, model=Model(), preprocessing=preprocessing
+        classes=list("abc"), ordered=False, train=train, model=Model(), preprocessing=preprocessing, seed=seed
     )
     torch.manual_seed(seed)
     backbone = nn.Sequential(
@@ -74,12 +74,9 @@ def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, **t
     model = Classifier(backbone, nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3)))
     device, rows, watch = torch.device(device), np.arange(len(labels)), Watch(kill_during)
     watch.model = model.to(device, memory_format=torch.channels_last)
-    batches = ImageBatches(Pixels(labels), rows[:count], preprocessing, train.augment, seed, device)
-    task, hardware = (
-        Classify(settings, labels, rows[:count], device),
-        Hardware.choose(device, train.precision),
-    )
-    return Loop(model, task, batches, rows[count:], train, seed, hardware, watch)
+    task = Classify(Examples(settings, Pixels(labels), labels, None, rows[:count], device))
+    hardware = Hardware.choose(device, train.precision)
+    return Loop(model, task, rows[count:], train, seed, hardware, watch)
 
 
 @pytest.fixture
@@ -184,7 +181,7 @@ def test_balanced_weights_are_scikit_learns():
 
     labels = np.array([0] * 30 + [1] * 7 + [2] * 3 + [2] * 12)
     loop = make_loop(labels=labels, class_weights="balanced")
-    (batch,) = loop.batches.plain([np.arange(40)])
+    (batch,) = loop.task.batches.plain([np.arange(40)])
     each = nn.functional.cross_entropy(
         loop.model.eval()(batch.inputs), torch.tensor(labels[:40]), reduction="none"
     )

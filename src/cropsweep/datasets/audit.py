@@ -61,6 +61,11 @@ class Audit:
         return np.array([-1 if s.label is None else index[s.label] for s in self.samples], dtype=np.int64)
 
     @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each row's height and width."""
+        return np.array([(file.height, file.width) for file in self.files], np.int32)
+
+    @cached_property
     def summary(self) -> AuditSummary:
         return summarise(self)
 

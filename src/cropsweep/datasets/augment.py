@@ -62,14 +62,17 @@ class Augmenter:
 
     def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
         """Augment (N, 3, H, W) images with values from 0 to 1."""
-        settings = self._settings
         if not self.is_active:
             return images
+        return self.recolour(warp_images(images, draws[:, Draws.warp].reshape(-1, 2, 3)), draws)
+
+    def recolour(self, images: Tensor, draws: Tensor) -> Tensor:
+        """The augmentations that move nothing."""
+        settings = self._settings
 
         def each(column: int) -> Tensor:
             return draws[:, column, None, None, None]
 
-        images = warp_images(images, draws[:, Draws.warp].reshape(-1, 2, 3))
         if settings.brightness or settings.contrast:
             level = images.mean((1, 2, 3), keepdim=True)
             gain, contrast = each(Draws.brightness), each(Draws.contrast)

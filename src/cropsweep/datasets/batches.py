@@ -1,8 +1,9 @@
 """Batches from a pack. Order and augmentation never depend on the number of workers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,11 +15,14 @@ from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.job import Augment
 from cropsweep.records import Preprocessing
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Batch:
     inputs: Tensor
-    rows: Tensor  # in the pack; a task looks its targets up by these
+    rows: Tensor  # in the pack; a task looks its labels up by these
+    objects: list[dict[str, Tensor]] | None = None  # per image, as models/detector.py describes
 
 
 def epoch_order(count: int, batch_size: int, seed: int, epoch: int, workers: int) -> list[np.ndarray]:
@@ -36,6 +40,16 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy without making the host wait for the device."""
     tensor = torch.tensor(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def read_ahead(read: Callable[[np.ndarray], T], batches: list[np.ndarray]) -> Iterator[T]:
+    """Reading one batch ahead hides the disk when the pack is larger than memory."""
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = [reader.submit(read, batch) for batch in batches[:1]]
+        for index in range(len(batches)):
+            ready = upcoming.pop().result()
+            upcoming.extend(reader.submit(read, later) for later in batches[index + 1 : index + 2])
+            yield ready
 
 
 class ImageBatches:
@@ -74,10 +88,5 @@ class ImageBatches:
         def stack(rows: np.ndarray) -> Tensor:
             return self._preprocessor.stack([self._pack.pixels(row) for row in rows.tolist()])
 
-        # Reading one batch ahead hides the disk when the pack is larger than memory.
-        with ThreadPoolExecutor(1) as reader:
-            upcoming = [reader.submit(stack, rows) for rows in batches[:1]]
-            for index, rows in enumerate(batches):
-                stacked = upcoming.pop().result()
-                upcoming.extend(reader.submit(stack, later) for later in batches[index + 1 : index + 2])
-                yield self._preprocessor.to_device(stacked), to_device(rows, self._device)
+        for rows, stacked in zip(batches, read_ahead(stack, batches), strict=True):
+            yield self._preprocessor.to_device(stacked), to_device(rows, self._device)

@@ -1,4 +1,4 @@
-"""Affine warps of batches, and of the boxes and masks that must follow their pixels.
+"""Affine warps of batches.
 
 A warp is a (2, 3) matrix from output to input position. Both run from -1 to 1 across the canvas.
 """
@@ -30,17 +30,11 @@ def warp_images(images: Tensor, warps: Tensor) -> Tensor:
     return functional.grid_sample(images, grid, align_corners=False)
 
 
-def warp_masks(masks: Tensor, warps: Tensor) -> Tensor:
-    """Boolean (objects, height, width) masks, each with its image's warp."""
-    planes = masks[:, None].float()
-    return functional.grid_sample(planes, _grid(planes, warps), align_corners=False)[:, 0] >= 0.5
-
-
-def warp_boxes(boxes: Tensor, warps: Tensor) -> Tensor:
-    """(objects, 4) boxes as fractions of the canvas → the upright boxes around their warped corners."""
-    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) * 2 - 1
-    moved = (corners - warps[:, None, :, 2]) @ torch.linalg.inv(warps[:, :, :2]).mT
-    return ((torch.cat([moved.amin(1), moved.amax(1)], dim=1) + 1) / 2).clamp(0, 1)
+def in_pixels(warp: np.ndarray, canvas: tuple[int, int]) -> np.ndarray:
+    """The same warp, between positions that run from 0 to the canvas's width and height."""
+    half = np.array(canvas[::-1]) / 2
+    linear = warp[:, :2] * half[:, None] / half
+    return np.column_stack([linear, (warp[:, 2] + 1) * half - linear @ half])
 
 
 def _grid(images: Tensor, warps: Tensor) -> Tensor:

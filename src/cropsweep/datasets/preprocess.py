@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cropsweep.records import Preprocessing
 
-_PADDING = 128
+PADDING = 128
 
 
 class Preprocessor:
@@ -20,7 +20,6 @@ class Preprocessor:
     def stack(self, images: Sequence[np.ndarray]) -> Tensor:
         """Centre each image on the canvas: (N, H, W, 3) on the host, from 0 to 255, as bytes if it can."""
         height, width = self._settings.image_size
-        low, high = self._settings.deep_range or (0, 65535)
         deep = any(pixels.dtype != np.uint8 for pixels in images)
         stacked = torch.empty(
             (len(images), height, width, 3),
@@ -28,13 +27,22 @@ class Preprocessor:
             pin_memory=self._device.type == "cuda",
         )
         canvases = stacked.numpy()
-        canvases.fill(_PADDING)
+        canvases.fill(PADDING)
         for canvas, pixels in zip(canvases, images, strict=True):
-            if pixels.dtype != np.uint8:
-                pixels = (pixels.astype(np.float32) - low) * (255 / max(high - low, 1))
             top, left = (height - pixels.shape[0]) // 2, (width - pixels.shape[1]) // 2
-            canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+            canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = self.levels(pixels)
         return stacked
+
+    def levels(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels on the scale from 0 to 255: as floats where they had 16 bits."""
+        if pixels.dtype != np.uint16:
+            return pixels
+        low, high = self._settings.deep_range or (0, 65535)
+        return (pixels.astype(np.float32) - low) * (255 / max(high - low, 1))
+
+    def inputs(self, images: Sequence[np.ndarray]) -> Tensor:
+        """The network's input for fitted images, without augmentation."""
+        return self.normalise(self.to_device(self.stack(images)))
 
     def to_device(self, stacked: Tensor) -> Tensor:
         """(N, 3, H, W) from 0 to 1."""

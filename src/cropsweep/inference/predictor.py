@@ -14,7 +14,7 @@ from cropsweep.datasets.images import UnreadableImage, load_fitted
 from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.inference.inputs import find_images
 from cropsweep.models import registry
-from cropsweep.records import TrialSettings
+from cropsweep.records import Calibration, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.tasks.classify import probabilities
 from cropsweep.training.device import best_device
@@ -41,6 +41,7 @@ class Predictor:
         tensors, header = load_tensors(weights)
         self.variant = variant
         self.settings = TrialSettings.model_validate(header)
+        self.calibration = Calibration.model_validate(header.get("calibration", {}))
         self.classes = self.settings.classes
         device = best_device()
         self._preprocessor = Preprocessor(self.settings.preprocessing, device)
@@ -84,5 +85,4 @@ class Predictor:
     def _classify(self, images: list[np.ndarray]) -> list[list[float]]:
         if not images:
             return []
-        prepare = self._preprocessor
-        return probabilities(self.model(prepare.normalise(prepare.to_device(prepare.stack(images))))).tolist()
+        return probabilities(self.model(self._preprocessor.inputs(images)), self.calibration).tolist()

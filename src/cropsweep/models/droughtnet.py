@@ -8,8 +8,9 @@ import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
+from cropsweep.models.architecture import Request
 from cropsweep.models.classifier import Classifier
-from cropsweep.models.table import DroughtNetOptions, Request
+from cropsweep.models.table import DroughtNetOptions
 
 _B_BLOCKS = 11
 _ATTENTION_HEADS = 3

@@ -7,8 +7,6 @@ from typing import Literal
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cropsweep.models.classifier import Classifier
-
 _WEIGHTED = (nn.Conv1d, nn.Conv2d, nn.Linear)
 _POOLING = (nn.MaxPool2d, nn.AvgPool2d)
 
@@ -35,13 +33,12 @@ def layers(backbone: nn.Module) -> list[list[nn.Module]]:
 
 
 def set_trainable(
-    model: Classifier, unfreeze: int | Literal["all"], end: Literal["output", "input"] = "output"
+    model: nn.Module, unfreeze: int | Literal["all"], end: Literal["output", "input"] = "output"
 ) -> None:
     """Train the head and the `unfreeze` layers nearest to one end of the backbone, and freeze the rest."""
-    model.head.requires_grad_(True)
-    model.backbone.requires_grad_(unfreeze == "all")
+    model.requires_grad_(True)
     if unfreeze != "all":
-        ordered = layers(model.backbone)
+        ordered = layers(model.get_submodule("backbone").requires_grad_(False))
         for layer in (ordered if end == "input" else ordered[::-1])[:unfreeze]:
             for module in layer:
                 for parameter in module.parameters(recurse=False):
@@ -53,13 +50,14 @@ def is_frozen(module: nn.Module) -> bool:
     return not any(parameter.requires_grad for parameter in module.parameters())
 
 
-def train_mode(model: Classifier) -> None:
+def train_mode(model: nn.Module) -> None:
     """Enter training mode, but keep frozen parts from updating their batch-norm statistics."""
     model.train()
-    if is_frozen(model.backbone):
-        model.backbone.eval()
+    backbone = getattr(model, "backbone", model)
+    if is_frozen(backbone):
+        backbone.eval()
         return
-    for layer in layers(model.backbone):
+    for layer in layers(backbone):
         if not any(p.requires_grad for module in layer for p in module.parameters(recurse=False)):
             for module in layer:
                 if isinstance(module, _BatchNorm):

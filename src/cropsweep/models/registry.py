@@ -13,11 +13,12 @@ from pydantic import ValidationError
 
 from cropsweep.errors import InputError, suggest
 from cropsweep.job import Model
-from cropsweep.models.table import TABLE, Architecture, Request
+from cropsweep.models.architecture import Architecture, Kind, Request
+from cropsweep.models.table import TABLE, TimmOptions
 from cropsweep.models.weights import weights_file
 
 if TYPE_CHECKING:
-    from cropsweep.models.classifier import Classifier
+    from torch import nn
 
 # These shape the network, so pretrained weights fit only their defaults.
 _STRUCTURAL_OPTIONS = ("depth", "mlp_ratio")
@@ -30,7 +31,8 @@ class ModelFacts:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     fixed_size: tuple[int, int] | None = None  # the native input of a model that is built for one size
-    train_defaults: dict[str, Any] = field(default_factory=dict)  # values for job.Train
+    train_defaults: dict[str, Any] = field(default_factory=dict)  # lr, batch_size and mosaic
+    kind: Kind = "classifier"
 
 
 def catalogue() -> list[Architecture]:
@@ -41,15 +43,15 @@ def catalogue() -> list[Architecture]:
 def describe(model: Model) -> ModelFacts:
     """Check the model's name and options, and say what it expects. Nothing is built or downloaded."""
     architecture = _find(model.name)
-    _options(architecture, model)
+    base = _backbone(architecture, model) or architecture
     weights = _weights(architecture, model)
     inputs: dict[str, Any] = {}
-    if (architecture.source or "").startswith("timm/") and (config := _timm_config(architecture.network)):
+    if (base.source or "").startswith("timm/") and (config := _timm_config(base.network)):
         inputs = {"mean": tuple(config.mean), "std": tuple(config.std)}
-        if config.fixed_input_size:
+        if config.fixed_input_size and base is architecture:
             inputs["fixed_size"] = tuple(config.input_size[1:])
-    defaults = {"lr": architecture.lr} if architecture.lr else {}
-    return ModelFacts(weights is not None, weights, train_defaults=defaults, **inputs)
+    defaults = architecture.train_defaults | ({"lr": architecture.lr} if architecture.lr else {})
+    return ModelFacts(weights is not None, weights, train_defaults=defaults, kind=architecture.kind, **inputs)
 
 
 def options(model: Model) -> dict[str, Any]:
@@ -73,14 +75,15 @@ def fetch_weights(model: Model) -> None:
     _weights_file(model)
 
 
-def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weights: bool) -> Classifier:
+def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weights: bool) -> nn.Module:
     """Build the model. Without `load_weights` it starts at random, ready for a saved state."""
     architecture = _find(model.name)
+    backbone = _backbone(architecture, model)
     request = Request(
         network=architecture.network,
         num_classes=num_classes,
         image_size=(image_size[0], image_size[1]),
-        options=_options(architecture, model),
+        options=_options(architecture, model) | ({"backbone": backbone.network} if backbone else {}),
         weights=_weights_file(model) if load_weights else None,
     )
     return import_module(f"cropsweep.models.{architecture.module}").build(request)
@@ -93,6 +96,15 @@ def _weights_file(model: Model) -> Path | None:
 
 def _find(name: str) -> Architecture:
     return TABLE.get(name) or _find_in_timm(name)
+
+
+def _backbone(architecture: Architecture, model: Model) -> Architecture | None:
+    if not (name := _options(architecture, model).get("backbone")):
+        return None
+    backbone = _find(name)
+    if backbone.module != "timm_networks":
+        raise InputError(f"model.backbone cannot be {name}. Give a timm network, such as resnet18.")
+    return backbone
 
 
 def _find_in_timm(name: str) -> Architecture:
@@ -116,7 +128,7 @@ def _find_in_timm(name: str) -> Architecture:
     # Transformers, and the convolutional networks modelled on them, forget their weights at higher rates.
     delicate = (config and config.fixed_input_size) or re.search("vit|former|convnext|vgg", network)
     lr = None if re.fullmatch(r"resnet\d+", network) else 1e-4 if delicate else 5e-4
-    return Architecture(name, name, "timm_networks", source, lr=lr)
+    return Architecture(name, name, "timm_networks", source, TimmOptions, lr)
 
 
 def _is_plain(entry: Architecture, network: str) -> bool:
@@ -139,22 +151,26 @@ def _options(architecture: Architecture, model: Model) -> dict[str, Any]:
     except ValidationError as error:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ")
-        raise InputError(
-            f"model.{first['loc'][0]} of {model.name} cannot be {first['input']!r}: "
-            f"{reason[0].lower()}{reason[1:]}."
-        ) from error
+        subject = f"The options of {model.name} do not fit together"
+        if first["loc"]:
+            subject = f"model.{first['loc'][0]} of {model.name} cannot be {first['input']!r}"
+        raise InputError(f"{subject}: {reason[0].lower()}{reason[1:]}.") from error
 
 
 def _weights(architecture: Architecture, model: Model) -> str | None:
     if model.pretrained is False:
         return None
+    options = _options(architecture, model)
+    if options.get("coco"):
+        return architecture.coco_source
+    if backbone := _backbone(architecture, model):
+        return _weights(backbone, Model(name=backbone.name, pretrained=model.pretrained))
     # Whoever names a library's network expects its weights, so their absence is never passed over.
     if not architecture.weights and (model.pretrained or architecture.source):
         raise InputError(
             f"The model {model.name} has no pretrained weights. Set model.pretrained=false to train it "
             "from scratch, or choose another from `cropsweep models`."
         )
-    options = _options(architecture, model)
     for option in _STRUCTURAL_OPTIONS:
         if options.get(option) != architecture.options.get(option):
             raise InputError(
@@ -170,8 +186,8 @@ def _fault(model_json: str, image_size: tuple[int, int]) -> str | None:
     import torch
 
     model = Model.model_validate_json(model_json)
-    # The meta device computes shapes only. A few networks read a tensor's values, which it cannot do.
-    for device in ("meta", "cpu"):
+    # The meta device computes shapes only. Detectors and a few classifiers read values, which it cannot do.
+    for device in ("meta", "cpu") if _find(model.name).kind == "classifier" else ("cpu",):
         try:
             with torch.random.fork_rng(devices=[]), torch.device(device), torch.no_grad():
                 build(model, 2, image_size, load_weights=False).eval()(torch.zeros(1, 3, *image_size))

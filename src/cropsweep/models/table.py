@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from cropsweep.job import Count, Number, Section
+from cropsweep.models.architecture import Architecture
+from cropsweep.models.row_anchor.entries import ROW_ANCHOR
+from cropsweep.models.torchvision_detectors.entries import RCNN_AND_SSD
+from cropsweep.models.yolov5.entries import YOLOV5
 
 Rate = Annotated[Number, Field(ge=0, lt=1)]
 
@@ -48,41 +50,6 @@ class DroughtNetOptions(Section):
         return size
 
 
-@dataclass(frozen=True)
-class Architecture:
-    name: str
-    description: str
-    module: str  # in this package, with `build(request: Request) -> Classifier`
-    source: str | None = None  # "timm/<network>.<tag>" or "torchvision/<network>.<tag>"
-    schema: type[Section] = TimmOptions
-    lr: float | None = None  # for AdamW; None leaves the rate to the training defaults
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Each option with its default."""
-        return {name: field.default for name, field in self.schema.model_fields.items()}
-
-    @property
-    def network(self) -> str:
-        """The name, with any tag, that its library knows it by."""
-        return self.source.split("/", 1)[1] if self.source else self.name
-
-    @property
-    def weights(self) -> str | None:
-        return self.source if "." in self.network else None
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a model's `build` is given."""
-
-    network: str
-    num_classes: int
-    image_size: tuple[int, int]
-    options: dict[str, Any]  # checked, with defaults filled in
-    weights: Path | None  # a local file; None starts at random
-
-
 def _timm(
     name: str, description: str, network: str, lr: float | None, schema: type[Section] = TimmOptions
 ) -> Architecture:
@@ -99,7 +66,8 @@ _ARCHITECTURES = (
         "mungbean-droughtnet",
         "CNN and transformer branches, for drought in fluorescence images",
         "droughtnet",
-        schema=DroughtNetOptions,
+        None,
+        DroughtNetOptions,
         lr=3e-4,
     ),
     Architecture(
@@ -125,6 +93,9 @@ _ARCHITECTURES = (
     _timm("deit", "DeiT-Small/16", "deit_small_patch16_224.fb_in1k", 1e-4, VitOptions),
     _timm("mobilevit", "MobileViT-S", "mobilevit_s.cvnets_in1k", 5e-4),
     _timm("swin", "Swin-Tiny", "swin_tiny_patch4_window7_224.ms_in1k", 1e-4),
+    *ROW_ANCHOR,
+    *YOLOV5,
+    *RCNN_AND_SSD,
 )
 
 TABLE = {architecture.name: architecture for architecture in _ARCHITECTURES}

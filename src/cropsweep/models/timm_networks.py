@@ -10,8 +10,9 @@ import timm
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from cropsweep.models.architecture import Request
 from cropsweep.models.classifier import Classifier, linear_head
-from cropsweep.models.table import TABLE, Request
+from cropsweep.models.table import TABLE
 
 _RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "kaiming_normal_", "trunc_normal_"}
 

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from torchvision.models import get_model
 
+from cropsweep.models.architecture import Request
 from cropsweep.models.classifier import Classifier, linear_head
-from cropsweep.models.table import Request
 
 
 def build(request: Request) -> Classifier:

@@ -6,8 +6,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cropsweep.models.architecture import Request
 from cropsweep.models.classifier import Classifier
-from cropsweep.models.table import Request
 
 _STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels, convolutions
 

@@ -14,7 +14,7 @@ from cropsweep.reporting.blocks import Block, Chart, Section, Table
 from cropsweep.reporting.statistics import LEVEL, Difference, Estimate, difference, holm
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.wording import MEASURES, MISSING, amount, listing, p_value, setting
-from cropsweep.tasks.class_metrics import higher_is_better
+from cropsweep.tasks.table import higher_is_better
 
 CHANCE = "could be chance"
 FEW_GROUPS = 10

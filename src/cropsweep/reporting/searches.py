@@ -12,7 +12,7 @@ from cropsweep.reporting import plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table
 from cropsweep.reporting.study import Study
 from cropsweep.reporting.wording import MISSING, setting
-from cropsweep.tasks.class_metrics import higher_is_better
+from cropsweep.tasks.table import higher_is_better
 
 FEWEST_FOR_IMPORTANCE = 8
 MOST_CHARTS = 12

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cropsweep.claims import is_claimed
 from cropsweep.runs import Run
-from cropsweep.tasks.class_metrics import higher_is_better
+from cropsweep.tasks.table import higher_is_better
 
 
 @dataclass(frozen=True)

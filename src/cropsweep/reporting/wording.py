@@ -50,6 +50,14 @@ MEASURES = {
     "mcc": Measure("MCC", percent=False),
     "weighted_kappa": Measure("weighted kappa", percent=False),
     "mae": Measure("MAE", percent=False),
+    "map50": Measure("box mAP50"),
+    "map": Measure("box mAP50–95"),
+    "mask_map50": Measure("mask mAP50"),
+    "mask_map": Measure("mask mAP50–95"),
+    "mask_iou": Measure("mask IoU"),
+    "precision": Measure("precision"),
+    "recall": Measure("recall"),
+    "f1": Measure("F1"),
 }
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from cropsweep.errors import InputError
 from cropsweep.job import Stage, Train
 from cropsweep.models.registry import ModelFacts
+from cropsweep.overrides import Tree, merged
+from cropsweep.tasks.table import TASKS
 
-_SIDE_STEP = 16
+_SMALLEST_SIDE = 32
 _WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 _ADAM_RATE = 1e-3
 _SGD_RATE_FACTOR = 10
@@ -22,10 +24,34 @@ class Budget:
     samples: int  # seen over all epochs
     fewest_epochs: int
     most_epochs: int
+    side_step: int = 16
 
 
-CPU = Budget("resnet18", pixels=160 * 160, samples=7000, fewest_epochs=3, most_epochs=12)
-GPU = Budget("resnet50", pixels=256 * 256, samples=60_000, fewest_epochs=10, most_epochs=40)
+# By the kind of network, on a CPU and on a GPU.
+_BUDGETS = {
+    "classifier": (
+        Budget("resnet18", pixels=160 * 160, samples=7000, fewest_epochs=3, most_epochs=12),
+        Budget("resnet50", pixels=256 * 256, samples=60_000, fewest_epochs=10, most_epochs=40),
+    ),
+    "detector": (
+        Budget("faster-rcnn", 320 * 320, samples=5000, fewest_epochs=5, most_epochs=30, side_step=32),
+        Budget("faster-rcnn", 640 * 640, samples=30_000, fewest_epochs=12, most_epochs=60, side_step=32),
+    ),
+    "segmenter": (
+        Budget("mask-rcnn", 320 * 320, samples=3000, fewest_epochs=4, most_epochs=30, side_step=32),
+        Budget("mask-rcnn", 640 * 640, samples=20_000, fewest_epochs=12, most_epochs=60, side_step=32),
+    ),
+}
+
+
+def budget(task: str, device: str) -> Budget:
+    return _BUDGETS[TASKS[task].network][device == "cuda"]
+
+
+def task_settings(task: str, budget: Budget) -> Tree:
+    """The settings that a job of this task starts from."""
+    kind = TASKS[task]
+    return merged({}, {"task": task, "model": budget.model, "train.metric": kind.metrics[0], **kind.defaults})
 
 
 def image_shape(train: Train, model: ModelFacts, typical: tuple[int, int], budget: Budget) -> tuple[int, int]:
@@ -35,10 +61,10 @@ def image_shape(train: Train, model: ModelFacts, typical: tuple[int, int], budge
         return size
     if model.fixed_size:
         return (size, size) if size else model.fixed_size
-    aspect = max(typical) / min(typical)
+    aspect = 1 if (train.tiles or 1) > 1 else max(typical) / min(typical)
 
     def rounded(side: float) -> int:
-        return max(2 * _SIDE_STEP, _SIDE_STEP * round(side / _SIDE_STEP))
+        return max(_SMALLEST_SIDE, budget.side_step * round(side / budget.side_step))
 
     long = size or rounded(min(math.sqrt(budget.pixels * aspect), max(typical)))
     short = long if aspect < 1.05 else min(long, rounded(long / aspect))
@@ -69,14 +95,18 @@ def resolve_train(
         stage.model_copy(update={"lr": stage.lr or rate})
         for stage in train.stages or [Stage(epochs=train.epochs or epochs)]
     ]
+    # A small set needs more steps per epoch than large batches give.
+    batch_size = model.train_defaults.get("batch_size", 32 if train_images >= 2000 else 16)
+    mosaic = model.train_defaults.get("mosaic") if train.augment.mosaic is None else train.augment.mosaic
     return train.model_copy(
         update={
+            "augment": train.augment.model_copy(update={"mosaic": mosaic or None}),
+            "tiles": None if train.tiles == 1 else train.tiles,
             "stages": stages,
             "epochs": sum(stage.epochs for stage in stages),
             "lr": stages[0].lr,
             "image_size": shape,
-            # A small set needs more steps per epoch than large batches give.
-            "batch_size": train.batch_size or (32 if train_images >= 2000 else 16),
+            "batch_size": train.batch_size or batch_size,
             "weight_decay": _WEIGHT_DECAY[train.optimizer]
             if train.weight_decay is None
             else train.weight_decay,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
@@ -16,12 +16,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from cropsweep.records import Epoch, TrialResult, TrialSettings
 from cropsweep.runs import TrialFolder
-from cropsweep.tasks.class_metrics import higher_is_better
-
-MOST_SAMPLES = 16
-# Beyond this many classes, a confusion matrix is shown as colour alone.
-MOST_LABELLED_CLASSES = 20
-BLUE, VERMILION = (0, 114, 178), (213, 94, 0)
+from cropsweep.tasks.pictures import can_draw
+from cropsweep.tasks.table import higher_is_better
 
 
 class EventLog:
@@ -67,21 +63,9 @@ class EventLog:
             height=picture.height, width=picture.width, colorspace=3, encoded_image_string=encoded.getvalue()
         )
         values = [Summary.Value(tag=tag, image=image)]
-        if not all(map(_can_draw, self._classes)):
+        if not all(map(can_draw, self._classes)):
             values.append(self._class_key())
         self._file.append_bytes(_records([_event(step, values)]))
-
-    def confusion(self, matrix: np.ndarray, step: int, part: str) -> None:
-        self.images(f"confusion/{part}", step, _confusion_picture(np.asarray(matrix), self._labels()))
-
-    def samples(
-        self, pixels: list[np.ndarray], truths: list[int], probabilities: np.ndarray, step: int
-    ) -> None:
-        """`pixels` are uint8 (height, width, 3). The first MOST_SAMPLES are shown."""
-        if len(pixels):
-            picture = _samples_picture(pixels[:MOST_SAMPLES], truths, probabilities, self._labels())
-            # RecordWriter's checksum is pure Python, so a small JPEG is logged much sooner than a PNG.
-            self.images("predictions", step, picture, "JPEG")
 
     def end(self, result: TrialResult) -> None:
         if not self._started:
@@ -106,17 +90,11 @@ class EventLog:
             # The HParams tab shows each curve's last value, and trials are ranked by their best.
             f"best_val/{self._metric}": self._best,
             "loss/train": epoch.train_loss,
-            "loss/val": epoch.val_loss,
+            **({"loss/val": epoch.val_loss} if math.isfinite(epoch.val_loss) else {}),
             "train/lr": epoch.lr,
             **{f"val/{name}": score for name, score in epoch.val.items()},
         }
         return _event(epoch.epoch, _scalar_values(scalars))
-
-    def _labels(self) -> list[str]:
-        return [
-            (name if len(name) <= 20 else f"{name[:9]}..{name[-9:]}") if _can_draw(name) else f"#{number}"
-            for number, name in enumerate(self._classes, 1)
-        ]
 
     def _class_key(self) -> Summary.Value:
         """The names behind numbered labels, for the Text tab, where the browser draws any script."""
@@ -126,11 +104,6 @@ class EventLog:
         key = "\n".join(f"    #{number} {name}" for number, name in enumerate(self._classes, 1))
         text = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="text"))
         return Summary.Value(tag="classes", metadata=text, tensor=make_tensor_proto(key))
-
-
-def _can_draw(name: str) -> bool:
-    """Pillow's built-in font has little beyond ASCII."""
-    return name.isascii() and name.isprintable()
 
 
 def _event(step: int, values: list[Summary.Value]) -> Event:
@@ -153,48 +126,3 @@ def _records(events: Sequence[Event]) -> bytes:
     for event in events:
         writer.write(event.SerializeToString())
     return buffer.getvalue()
-
-
-def _confusion_picture(matrix: np.ndarray, labels: list[str]) -> Image.Image:
-    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
-    colours = Image.fromarray((255 - shares[..., None] * (255 - np.array(BLUE))).astype(np.uint8))
-    if len(labels) > MOST_LABELLED_CLASSES:
-        side = len(labels) * max(1, 480 // len(labels))
-        return colours.resize((side, side), Image.Resampling.NEAREST)
-
-    cell, margin = 40, 140
-    side = cell * len(labels)
-    font = ImageFont.load_default(12)
-    names = Image.new("RGB", (margin, side), "white")
-    for row, label in enumerate(labels):
-        ImageDraw.Draw(names).text((margin - 6, (row + 0.5) * cell), label, "black", font, "rm")
-    picture = Image.new("RGB", (margin + side, side + margin), "white")
-    picture.paste(names, (0, 0))
-    picture.paste(names.transpose(Image.Transpose.ROTATE_90), (margin, side))
-    picture.paste(colours.resize((side, side), Image.Resampling.NEAREST), (margin, 0))
-    pen = ImageDraw.Draw(picture)
-    pen.text((8, side + margin - 40), "rows: true\ncolumns: predicted", "gray", font)
-    for row, column in zip(*matrix.nonzero(), strict=True):
-        centre = (margin + (column + 0.5) * cell, (row + 0.5) * cell)
-        ink = "white" if shares[row, column] > 0.6 else "black"
-        pen.text(centre, str(int(matrix[row, column])), ink, font, "mm")
-    return picture
-
-
-def _samples_picture(
-    pixels: list[np.ndarray], truths: list[int], probabilities: np.ndarray, labels: list[str]
-) -> Image.Image:
-    width, height, caption, columns = 168, 112, 36, min(4, len(pixels))
-    font = ImageFont.load_default(12)
-    picture = Image.new(
-        "RGB", (columns * width, math.ceil(len(pixels) / columns) * (height + caption)), "white"
-    )
-    pen = ImageDraw.Draw(picture)
-    for number, (image, truth, shares) in enumerate(zip(pixels, truths, probabilities, strict=False)):
-        left, top = number % columns * width + 2, number // columns * (height + caption)
-        picture.paste(ImageOps.contain(Image.fromarray(image), (width - 4, height)), (left, top))
-        predicted = int(shares.argmax())
-        pen.text((left, top + height + 2), f"true: {labels[truth]}", "black", font)
-        ink = BLUE if predicted == truth else VERMILION
-        pen.text((left, top + height + 17), f"{shares[predicted]:.0%} {labels[predicted]}", ink, font)
-    return picture

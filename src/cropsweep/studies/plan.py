@@ -12,17 +12,20 @@ import numpy as np
 
 from cropsweep.datasets.audit import audit
 from cropsweep.datasets.facts import Progress
+from cropsweep.datasets.pack import shapes_digest
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
 from cropsweep.datasets.split import Leaks
+from cropsweep.datasets.tiles import frame_side
 from cropsweep.errors import InputError
 from cropsweep.job import Job
-from cropsweep.job_file import LoadedJob
+from cropsweep.job_file import LoadedJob, validate
 from cropsweep.models import registry
 from cropsweep.overrides import merged
 from cropsweep.records import Preprocessing, TrialSettings, Variant
 from cropsweep.storage import Location
 from cropsweep.studies import defaults
+from cropsweep.studies.task_checks import check_objects_in_every_part, check_suits_task, named_task
 from cropsweep.studies.variants import list_variants, variant_job
 
 # Raise this whenever a change to the built-in code changes what a trial gives.
@@ -39,6 +42,7 @@ class TrialOrder:
     out: Location
     pack: Location
     labels: np.ndarray  # per row of the pack; -1 where the trial may not look
+    sizes: np.ndarray  # per row of the pack, the height and width of the original
     train_rows: np.ndarray
     val_rows: np.ndarray
     test_rows: np.ndarray  # none in a search trial
@@ -53,26 +57,25 @@ class Planner:
     """Reads and audits the job's data, then names the trials on it."""
 
     def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
-        budget = defaults.GPU if device == "cuda" else defaults.CPU
-        self.job, self._budget, self._progress = loaded.job, budget, progress
-        self._accelerated = device != "cpu"
-        named = "name" in loaded.job.model.model_fields_set
-        self._tree = loaded.tree if named else merged(loaded.tree, {"model.name": budget.model})
-        self.variants = list_variants(self.job)
+        self._progress, self._accelerated = progress, device != "cpu"
+        self.variants = list_variants(loaded.job)
+        table = read_source(loaded.job.data, named_task(loaded.job))
+        self._budget = budget = defaults.budget(table.task, device)
+        self._tree = merged(defaults.task_settings(table.task, budget), loaded.tree)
+        self.job = validate(self._tree, "The job")
         # Mistakes in the job surface before the slow look at its images.
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
-        base_model, *_ = [registry.describe(job.model) for job in jobs]
+        for job in jobs:
+            check_suits_task(job, table.task)
+        base_model = registry.describe(jobs[0].model)
 
-        table = read_source(self.job.data, self.job.task)
-        if table.task != "classify":
-            raise InputError(
-                f"{self.job.data.source} labels objects ({table.format}). cropsweep can audit it, but trains "
-                "classifiers only: give class folders or a label table."
-            )
         scanned = scan(table)
         self._typical_size = scanned.typical_size
         shape = defaults.image_shape(jobs[0].train, base_model, self._typical_size, budget)
-        self.audit = audit(scanned, self.job.data, self.job.repeat.folds, shape if pack else None, progress)
+        frame = frame_side(shape, jobs[0].train.tiles)
+        fitted = ((frame, frame) if frame else shape) if pack else None
+        self.audit = audit(scanned, self.job.data, self.job.repeat.folds, fitted, progress)
+        check_objects_in_every_part(self.audit)
         self._pack = cache(self.audit.pack)  # naming a pack hashes every row
         self._part_digest = cache(self._digest_part)
         self._deep_range = cache(
@@ -90,6 +93,7 @@ class Planner:
         facts, leaks = registry.describe(job.model), job.data.leaks
         shape = defaults.image_shape(job.train, facts, self._typical_size, self._budget)
         train = defaults.resolve_train(job.train, facts, shape, self._epochs, self._train_images)
+        check_suits_task(job, self.audit.task)
         self._check(job, train.batch_size or 0)
         purpose: Literal["final", "search"] = "search" if search else "final"
         settings = TrialSettings(
@@ -108,7 +112,11 @@ class Planner:
             weights=facts.weights,
             train=train,
             preprocessing=Preprocessing(
-                image_size=shape, mean=facts.mean, std=facts.std, deep_range=self._deep_range(fold, leaks)
+                image_size=shape,
+                mean=facts.mean,
+                std=facts.std,
+                deep_range=self._deep_range(fold, leaks),
+                frame=frame_side(shape, train.tiles),
             ),
         )
         parts = ["train", "val"] if search else ["train", "val", "test"]
@@ -133,22 +141,24 @@ class Planner:
         labels = np.full_like(self.audit.labels, -1)
         for rows in (split.train, split.val, test_rows):
             labels[rows] = self.audit.labels[rows]
-        pack = Location.of(self._pack(*settings.preprocessing.image_size, self._progress))
+        pack = Location.of(self._pack(*settings.preprocessing.fitted_size, self._progress))
         images = self.test_images(settings.fold) if settings.purpose == "final" else []
-        return TrialOrder(settings, out, pack, labels, split.train, split.val, test_rows, images)
+        return TrialOrder(
+            settings, out, pack, labels, self.audit.sizes, split.train, split.val, test_rows, images
+        )
 
     def test_images(self, fold: int) -> list[str]:
         return [self.audit.samples[row].image for row in self.audit.split(fold, "remove").test]
 
     def _digest_part(self, fold: int, leaks: Leaks, part: str) -> str:
         rows = getattr(self.audit.split(fold, leaks), part)
-        return fingerprint([self.audit.digests[row] for row in rows], self.audit.labels[rows].tolist())
+        # An image with a class has no shapes, and so nothing after its digest.
+        contents = [self.audit.digests[row] + shapes_digest(self.audit.samples[row].shapes) for row in rows]
+        return fingerprint(contents, self.audit.labels[rows].tolist())
 
     def _check(self, job: Job, batch_size: int) -> None:
         if job.train.metric != self.job.train.metric:
             raise InputError("train.metric cannot vary within a job: it is what the variants are ranked by.")
-        if job.train.metric in {"weighted_kappa", "mae"} and not job.data.ordered:
-            raise InputError(f"train.metric: {job.train.metric} needs ordered classes. Set data.ordered.")
         if job.train.precision == "fp16" and not self._accelerated:
             raise InputError("train.precision: fp16 needs a GPU. Use auto, bf16 or fp32.")
         workers = job.resources.workers

@@ -13,7 +13,7 @@ from cropsweep.job import Search as Budget
 from cropsweep.records import Epoch, Ledger, Suggestion, TrialResult, TrialSettings
 from cropsweep.runs import Run
 from cropsweep.studies.search_space import Space, distributions, from_point, to_point
-from cropsweep.tasks.class_metrics import higher_is_better
+from cropsweep.tasks.table import higher_is_better
 
 _REDUCTION = 3  # each rung lets the best third through
 _RANDOM_TRIALS = 5  # Optuna's default of 10 would leave a short search nothing but chance

@@ -1,7 +1,7 @@
 """The driver's side of a job: which trial comes next, and what each result unlocks."""
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,7 @@ class Study:
         self._failures: dict[str, str] = {}
         self._queue: deque[tuple[str, TrialSettings]] = deque()
         self._running: dict[str, Search | None] = {}
+        self._unchecked: list[TrialSettings] = []  # finished by an earlier run
         self._to_check: list[TrialSettings] = []
         self.waiting: list[_Branch] = []
         for fold in range(planner.job.repeat.folds):
@@ -180,13 +181,16 @@ class Study:
             self.settings[name] = settings
             if (result := self._run.trial(name).result()) and result.status == "done":
                 self.finished.add(name)
+                self._unchecked.append(settings)
             else:
                 self._queue.append((self._label(variant, f"seed {settings.seed}", branch.fold), settings))
 
     def _publish(self) -> None:
         planner = self._planner
-        for name in self.finished:
-            self._follow_renamed_images(name)
+        # Fingerprints ignore file names, so a finished trial may know its test images by their old ones.
+        while self._unchecked:
+            settings = self._unchecked.pop()
+            self._run.trial(settings.name).rename_test_images(planner.test_images(settings.fold))
         first = {trial.variant: self.settings[trial.trial] for trial in reversed(self.planned)}
         base = first.get(planner.variants[0].name, self.base)
         variants = [_with_base_value(variant, base) for variant in planner.variants]
@@ -195,13 +199,6 @@ class Study:
         unsearched = {v.name: planner.settings(planner.variant_job(v, {}), 0, 0) for v in variants}
         job = resolved_job(planner.job, unsearched)
         write_manifest(self._run, job, base, variants, self.planned, self.planned_searches)
-
-    def _follow_renamed_images(self, name: str) -> None:
-        """Fingerprints ignore file names, so a finished trial may know its test images by their old ones."""
-        settings, folder = self.settings[name], self._run.trial(name)
-        predictions, images = folder.predictions(), self._planner.test_images(settings.fold)
-        if predictions.images != images:
-            folder.write_predictions(replace(predictions, images=images), settings.classes)
 
 
 def _with_base_value(variant: Variant, base: TrialSettings) -> Variant:

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 
-from cropsweep.datasets.batches import ImageBatches
 from cropsweep.datasets.pack import Pack
 from cropsweep.errors import InputError
 from cropsweep.models import registry
 from cropsweep.models.cost import measure
 from cropsweep.records import Epoch, TrialResult, TrialSettings
-from cropsweep.runs import Predictions, Run, TrialFolder
-from cropsweep.studies.events import MOST_SAMPLES, EventLog
+from cropsweep.runs import Run, TrialFolder
+from cropsweep.studies.events import EventLog
 from cropsweep.studies.plan import TrialOrder
-from cropsweep.tasks.classify import Classify
+from cropsweep.tasks.table import build_task
+from cropsweep.tasks.task import Examples
 from cropsweep.training.device import Hardware, device_name
 from cropsweep.training.loop import Diverged, Loop, Outcome
 from cropsweep.training.weights import save_tensors, snapshot
@@ -37,32 +36,31 @@ class Driver(Protocol):
 def carry_out(order: TrialOrder, driver: Driver, device: torch.device) -> None:
     """Train, score and save. The result is written last: a trial that has one is whole."""
     settings, folder = order.settings, Run(order.out).trial(order.settings.name)
-    pack, recorder = Pack(order.pack.path), _Recorder(settings, folder, driver)
+    recorder = _Recorder(settings, folder, driver)
     torch.manual_seed(settings.seed)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    task = Classify(settings, order.labels, order.train_rows, device)
+    pack = Pack(order.pack.path)
+    task = build_task(Examples(settings, pack, order.labels, order.sizes, order.train_rows, device))
     hardware = Hardware.choose(device, settings.train.precision)
-    batches = ImageBatches(
-        pack, order.train_rows, settings.preprocessing, settings.train.augment, settings.seed, device
-    )
-    loop = Loop(model, task, batches, order.val_rows, settings.train, settings.seed, hardware, recorder)
+    loop = Loop(model, task, order.val_rows, settings.train, settings.seed, hardware, recorder)
     outcome = loop.fit(folder.checkpoint)
-    outputs = loop.predict(order.test_rows) if settings.purpose == "final" else None
+    outputs = None
+    if settings.purpose == "final":
+        task.calibrate(loop.predict(order.val_rows), order.val_rows)
+        outputs = loop.predict(order.test_rows)
     if not loop.team.is_leader:
         return
 
     result = _validation_result(outcome, hardware)
     if outputs is not None:
-        labels, step = order.labels[order.test_rows], outcome.best.epoch
-        result.test = task.score(outputs, order.test_rows)[1]
+        result.test, result.calibration = task.score(outputs, order.test_rows)[1], task.calibration
         result.cost = measure(model, settings.preprocessing.image_size, device)
-        save_tensors(folder.weights, snapshot(model.state_dict()), settings.model_dump(mode="json"))
-        folder.write_predictions(Predictions(order.test_images, labels, outputs), settings.classes)
-        recorder.events.confusion(task.confusion(outputs, order.test_rows), step, "test")
-        shown = np.arange(min(MOST_SAMPLES, len(labels)))
-        pixels = [batches.as_shown(row) for row in order.test_rows[shown]]
-        recorder.events.samples(pixels, labels[shown].tolist(), outputs[shown], step)
+        header = settings.model_dump(mode="json") | {"calibration": task.calibration.model_dump()}
+        save_tensors(folder.weights, snapshot(model.state_dict()), header)
+        task.record(outputs, order.test_rows, order.test_images, folder)
+        for picture in task.pictures(outputs, order.test_rows):
+            recorder.events.images(picture.tag, outcome.best.epoch, picture.image, picture.encoding)
     recorder.events.end(result)
     folder.write_result(result)
     folder.checkpoint.delete()

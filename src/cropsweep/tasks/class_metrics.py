@@ -8,10 +8,6 @@ bootstrap scores thousands of resamples at once, and a tally stays small with ma
 import numpy as np
 
 
-def higher_is_better(metric: str) -> bool:
-    return metric != "mae"
-
-
 def confusion(labels: np.ndarray, predicted: np.ndarray, num_classes: int) -> np.ndarray:
     """Counts with a row per true class and a column per predicted class."""
     cells = np.asarray(labels, np.int64) * num_classes + np.asarray(predicted, np.int64)
@@ -50,9 +46,9 @@ def class_scores(tallies: np.ndarray) -> dict[str, np.ndarray]:
     """Precision, recall and F1 of each class; 0 where there is nothing to divide by."""
     true, predicted, correct = _counts(tallies)
     return {
-        "precision": _ratio(correct, predicted),
-        "recall": _ratio(correct, true),
-        "f1": _ratio(2 * correct, true + predicted),
+        "precision": ratio(correct, predicted),
+        "recall": ratio(correct, true),
+        "f1": ratio(2 * correct, true + predicted),
     }
 
 
@@ -64,18 +60,17 @@ def tally_scores(tallies: np.ndarray, ordered: bool) -> dict[str, np.ndarray]:
     per_class = class_scores(tallies)
     spread = (total**2 - (true**2).sum(-1)) * (total**2 - (predicted**2).sum(-1))
     result = {
-        "accuracy": _ratio(hits, total),
+        "accuracy": ratio(hits, total),
         **{
-            f"macro_{name}": _ratio(per_class[name].sum(-1), present)
-            for name in ("f1", "precision", "recall")
+            f"macro_{name}": ratio(per_class[name].sum(-1), present) for name in ("f1", "precision", "recall")
         },
-        "mcc": _ratio(hits * total - (true * predicted).sum(-1), np.sqrt(spread)),
+        "mcc": ratio(hits * total - (true * predicted).sum(-1), np.sqrt(spread)),
     }
     if ordered:
         ranks = np.arange(true.shape[-1])
         by_chance = total * ((true + predicted) @ ranks**2) - 2 * (true @ ranks) * (predicted @ ranks)
-        result["weighted_kappa"] = 1 - _ratio(total * tallies[..., -1], by_chance, undefined=np.nan)
-        result["mae"] = _ratio(tallies[..., -2], total, undefined=np.nan)
+        result["weighted_kappa"] = 1 - ratio(total * tallies[..., -1], by_chance, undefined=np.nan)
+        result["mae"] = ratio(tallies[..., -2], total, undefined=np.nan)
     return result
 
 
@@ -83,5 +78,5 @@ def _counts(tallies: np.ndarray) -> list[np.ndarray]:
     return np.split(tallies[..., :-2], 3, axis=-1)
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray, undefined: float = 0) -> np.ndarray:
+def ratio(part: np.ndarray, whole: np.ndarray, undefined: float = 0) -> np.ndarray:
     return np.divide(part, whole, out=np.full(np.shape(whole), undefined, np.float64), where=whole != 0)

@@ -7,26 +7,53 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cropsweep.datasets.batches import Batch
-from cropsweep.records import Scores, TrialSettings
-from cropsweep.tasks.class_metrics import confusion, higher_is_better, scores
+from cropsweep.datasets.batches import Batch, ImageBatches
+from cropsweep.records import Calibration, Scores
+from cropsweep.runs import Predictions, TrialFolder
+from cropsweep.tasks.class_metrics import confusion, scores
+from cropsweep.tasks.pictures import MOST_SAMPLES, confusion_picture, contact_sheet, short_labels
+from cropsweep.tasks.task import Examples, Outputs, Picture
+
+_TEMPERATURES = np.geomspace(1 / 8, 8, 121)
 
 
-def probabilities(logits: Tensor) -> Tensor:
-    return logits.float().softmax(1)
+def probabilities(logits: Tensor, calibration: Calibration) -> Tensor:
+    return (logits.float() / calibration.temperature).softmax(1)
+
+
+def fit_temperature(shares: np.ndarray, labels: np.ndarray) -> float:
+    """The divisor of the logits under which the labels are likeliest (temperature scaling)."""
+    logits, targets = torch.tensor(shares).clamp_min(1e-30).log(), torch.tensor(labels)
+    # As in Platt scaling, n right answers support a confidence of (n + 1) / (n + 2), not certainty.
+    doubt = shares.shape[1] / (shares.shape[1] - 1) / (len(labels) + 2)
+    losses = [functional.cross_entropy(logits / t, targets, label_smoothing=doubt) for t in _TEMPERATURES]
+    return float(_TEMPERATURES[torch.stack(losses).argmin()])
 
 
 class Classify:
-    def __init__(
-        self, settings: TrialSettings, labels: np.ndarray, train_rows: np.ndarray, device: torch.device
-    ) -> None:
+    """An output is an image's class probabilities."""
+
+    def __init__(self, examples: Examples) -> None:
+        settings, labels, rows, device = (
+            examples.settings,
+            examples.labels,
+            examples.train_rows,
+            examples.device,
+        )
         self._settings, self._labels = settings, labels
+        self.calibration = Calibration()
+        self.batches = ImageBatches(
+            examples.pack, rows, settings.preprocessing, settings.train.augment, settings.seed, device
+        )
         self._targets = torch.tensor(labels, device=device)
         weights = np.ones(len(settings.classes))
-        if settings.train.class_weights == "balanced":
-            counts = np.bincount(labels[train_rows], minlength=len(weights))
-            weights = len(train_rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        if settings.train.class_weights == "balanced" and len(rows):
+            counts = np.bincount(labels[rows], minlength=len(weights))
+            weights = len(rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         self._weights = torch.tensor(weights, dtype=torch.float32, device=device)
+
+    def prepare(self, model: nn.Module) -> None:
+        """A classifier needs nothing."""
 
     def losses(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         targets = self._targets[batch.rows]
@@ -39,19 +66,39 @@ class Classify:
         # cross_entropy's own `weight` divides by the batch's weights, which differ between workers.
         return {"cross_entropy": (each * self._weights[targets]).mean()}
 
-    def predict(self, network: nn.Module, batch: Batch) -> Tensor:
-        return probabilities(network(batch.inputs))
+    def predict(self, network: nn.Module, batch: Batch) -> Outputs:
+        return list(probabilities(network(batch.inputs), self.calibration).cpu().numpy())
 
-    def confusion(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return confusion(self._labels[rows], outputs.argmax(1), len(self._settings.classes))
-
-    def score(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, Scores]:
-        metrics = scores(self.confusion(outputs, rows), self._settings.ordered)
-        if not np.isfinite(outputs).all():
+    def score(self, outputs: Outputs, rows: np.ndarray) -> tuple[float, Scores]:
+        shares = np.stack(outputs)
+        metrics = scores(self._confusion(shares, rows), self._settings.ordered)
+        if not np.isfinite(shares).all():
             return math.nan, dict.fromkeys(metrics, math.nan)
-        of_truth = outputs[np.arange(len(rows)), self._labels[rows]]
+        of_truth = shares[np.arange(len(rows)), self._labels[rows]]
         return float(-np.log(np.maximum(of_truth, 1e-12)).mean()), metrics
 
-    def merit(self, scores: Scores) -> float:
-        metric = self._settings.train.metric
-        return scores[metric] if higher_is_better(metric) else -scores[metric]
+    def calibrate(self, outputs: Outputs, rows: np.ndarray) -> None:
+        self.calibration = Calibration(temperature=fit_temperature(np.stack(outputs), self._labels[rows]))
+
+    def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
+        predictions = Predictions(images, self._labels[rows], np.stack(outputs))
+        folder.write_predictions(predictions, self._settings.classes)
+
+    def pictures(self, outputs: Outputs, rows: np.ndarray) -> list[Picture]:
+        names, shown = short_labels(self._settings.classes), rows[:MOST_SAMPLES]
+        captions = [
+            (names[truth], f"{shares.max():.0%} {names[shares.argmax()]}", shares.argmax() == truth)
+            for truth, shares in zip(self._labels[shown], outputs, strict=False)
+        ]
+        sheet = contact_sheet([self.batches.as_shown(row) for row in shown], captions)
+        return [
+            Picture("confusion/test", confusion_picture(self._confusion(np.stack(outputs), rows), names)),
+            # The event file's checksum is pure Python, so a small JPEG is logged much sooner than a PNG.
+            Picture("predictions", sheet, "JPEG"),
+        ]
+
+    def _confusion(self, shares: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return confusion(self._labels[rows], shares.argmax(1), len(self._settings.classes))
+
+
+build = Classify

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cropsweep.datasets.batches import Batch, ImageBatches, epoch_order
 from cropsweep.job import Stage, Train
@@ -17,7 +17,8 @@ from cropsweep.models.classifier import Classifier
 from cropsweep.models.freezing import set_trainable, train_mode
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
-from cropsweep.tasks.task import Task
+from cropsweep.tasks.table import higher_is_better
+from cropsweep.tasks.task import Batches, Outputs, Task
 from cropsweep.training.checkpoints import Checkpoint, optimizer_tensors, restore_optimizer
 from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
@@ -56,16 +57,15 @@ class _StageTools:
     stage: Stage
     network: nn.Module  # the model, or its head where the backbone's output is cached
     synchronised: nn.Module
-    batches: ImageBatches | FeatureBatches
+    batches: Batches
     optimizer: torch.optim.Optimizer
     scaler: torch.amp.GradScaler
 
 
 @dataclass
 class Loop:
-    model: Classifier
+    model: nn.Module  # with a `backbone`, which stages may freeze
     task: Task
-    batches: ImageBatches
     val_rows: np.ndarray
     train: Train
     seed: int
@@ -73,8 +73,12 @@ class Loop:
     observer: Observer
     team: Team = field(default_factory=Team)
 
+    def __post_init__(self) -> None:
+        self._never_trained = [p for p in self.model.parameters() if not p.requires_grad]
+
     def fit(self, checkpoint_file: Location) -> Outcome:
         """Train from the checkpoint, if there is one, and leave the best epoch's weights in the model."""
+        self.task.prepare(self.model)
         # The best epoch may come from a stage that saved the head alone.
         starts_frozen = any(stage.unfreeze == 0 for stage in (self.train.stages or [])[:1])
         initial_weights = snapshot(self.model.state_dict()) if starts_frozen else {}
@@ -92,10 +96,10 @@ class Loop:
         self.model.load_state_dict(initial_weights | state.best_weights)
         return Outcome(state.history, state.history[state.best_epoch - 1], stopped)
 
-    def predict(self, rows: np.ndarray) -> np.ndarray:
+    def predict(self, rows: np.ndarray) -> Outputs:
         """The model's outputs in full precision, as `predict` will give them."""
         return self._infer(
-            lambda batch: self.task.predict(self.model, batch), self.batches.plain, rows, False
+            lambda batch: self.task.predict(self.model, batch), self.task.batches.plain, rows, False
         )
 
     def _leader_stops(self, goes_on: Callable[[list[Epoch]], bool], history: list[Epoch]) -> bool:
@@ -117,22 +121,20 @@ class Loop:
 
     def _standing(self, epoch: Epoch) -> tuple[float, float]:
         """Larger is better. A small validation set gives many ties, which its loss decides."""
-        merit = self.task.merit(epoch.val)
-        return (merit, -epoch.val_loss) if math.isfinite(merit) else (-math.inf, -math.inf)
+        score = epoch.val[self.train.metric]
+        if not math.isfinite(score):
+            return -math.inf, -math.inf
+        tie_break = -epoch.val_loss if math.isfinite(epoch.val_loss) else -epoch.train_loss
+        return (score if higher_is_better(self.train.metric) else -score), tie_break
 
     def _start_stage(self, number: int, stage: Stage, state: Checkpoint) -> _StageTools:
         set_trainable(self.model, stage.unfreeze, self.train.unfreeze_from)
-        network: nn.Module = self.model
-        batches: ImageBatches | FeatureBatches = self.batches
-        if stage.unfreeze == 0 and self.train.views:
-            network = self.model.head
-            batches = FeatureBatches(
-                self.batches,
-                self.val_rows,
-                self.train.views,
-                lambda load, items: self._infer(lambda batch: self.model.backbone(batch.inputs), load, items),
-                self.hardware.device,
-            )
+        for parameter in self._never_trained:
+            parameter.requires_grad_(False)
+        network, batches = self.model, self.task.batches
+        if stage.unfreeze == 0 and self.train.views and isinstance(self.model, Classifier):
+            assert isinstance(batches, ImageBatches)
+            network, batches = self.model.head, self._cached(self.model.backbone, batches)
         optimizer = make_optimizer(network, self.train, stage.lr or 0)
         scaler = self.hardware.gradient_scaler()
         if state.history and state.history[-1].stage == number:
@@ -142,6 +144,15 @@ class Loop:
         return _StageTools(
             number, stage, network, self.team.synchronised(network), batches, optimizer, scaler
         )
+
+    def _cached(self, backbone: nn.Module, images: ImageBatches) -> FeatureBatches:
+        def features(batch: Batch) -> Outputs:
+            return list(backbone(batch.inputs).float().cpu().numpy())
+
+        def encode(load: Callable[[list[np.ndarray]], Iterator[Batch]], items: np.ndarray) -> np.ndarray:
+            return np.stack(self._infer(features, load, items))
+
+        return FeatureBatches(images, self.val_rows, self.train.views, encode, self.hardware.device)
 
     def _run_epoch(self, tools: _StageTools, state: Checkpoint) -> None:
         started, number = time.perf_counter(), len(state.history) + 1
@@ -165,10 +176,10 @@ class Loop:
         state.history.append(epoch)
         # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.
         head_only = all(stage.unfreeze == 0 for stage in (self.train.stages or [])[: tools.number])
-        trained = self.model.head.state_dict(prefix="head.") if head_only else self.model.state_dict()
-        state.weights = snapshot(trained)
+        weights = self.model.state_dict().items()
+        state.weights = snapshot({k: v for k, v in weights if not (head_only and k.startswith("backbone."))})
         state.optimizer, state.scaler = optimizer_tensors(tools.optimizer), tools.scaler.state_dict()
-        if math.isfinite(self.task.merit(scores)) and max(state.history, key=self._standing) is epoch:
+        if math.isfinite(scores[self.train.metric]) and max(state.history, key=self._standing) is epoch:
             state.best_epoch, state.best_weights = number, state.weights
 
     def _train(self, tools: _StageTools, number: int, done_in_stage: int) -> float:
@@ -198,15 +209,15 @@ class Loop:
 
     def _infer(
         self,
-        compute: Callable[[Batch], Tensor],
-        load: Callable[[list[np.ndarray]], Iterator[Batch]],
+        compute: Callable[[Any], Outputs],
+        load: Callable[[list[np.ndarray]], Iterator[Any]],
         items: np.ndarray,
         autocast: bool = True,
-    ) -> np.ndarray:
+    ) -> Outputs:
         own, size = self.team.share(items), self.train.batch_size or len(items)
         self.model.eval()
-        outputs = []
+        outputs: list[Any] = []
         for batch in load([own[start : start + size] for start in range(0, len(own), size)]):
             with torch.no_grad(), self.hardware.autocast() if autocast else nullcontext():
-                outputs.append(compute(batch))
+                outputs.extend(compute(batch))
         return self.team.join(outputs)

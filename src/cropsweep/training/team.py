@@ -3,7 +3,6 @@
 from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -28,16 +27,18 @@ class Team:
             distributed.all_gather_object(values, value)
         return values
 
-    def join(self, outputs: list[torch.Tensor]) -> np.ndarray:
+    def join(self, outputs: list[T]) -> list[T]:
         """The outputs for all of what `share` divided, in its order."""
-        own = torch.cat(outputs).float().cpu().numpy() if outputs else None
-        return np.concatenate([part for part in self.gather(own) if part is not None])
+        return [output for part in self.gather(outputs) for output in part]
 
     def synchronised(self, network: nn.Module) -> nn.Module:
         """`network`, with its gradients averaged over the workers."""
         if self.size == 1:
             return network
-        return DistributedDataParallel(network, broadcast_buffers=False, gradient_as_bucket_view=True)
+        # A batch without objects leaves parts of a detector unused, and a user's model may do likewise.
+        return DistributedDataParallel(
+            network, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
+        )
 
     def adopt_leaders_buffers(self, model: nn.Module) -> None:
         """Batch-norm statistics drift apart in an epoch; all must score the model that the leader saves."""

@@ -1,6 +1,7 @@
 """A reader per label format. Each returns None for a source that is not in its format."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from cropsweep.datasets.readers import class_folders, coco, label_table, labelme, voc, yolo
 from cropsweep.datasets.readers.files import SourceFiles
@@ -34,6 +35,19 @@ def read_source(data: Data, task: str | None = None) -> SampleTable:
 
     Where a folder has both a class per image and shapes, the shapes are read unless `task` is "classify".
     """
+    table = _read(data, task)
+    if task in {None, table.task}:
+        return table
+    if (task, table.task) == ("detect", "segment"):
+        return replace(table, task="detect")
+    labelled = {"classify": "a class per image", "detect": "boxes", "segment": "outlines"}
+    raise InputError(
+        f"{data.source} has {labelled[table.task]} ({table.format}), and the task {task} needs "
+        f"{labelled[task or '']}. Give other data, or set task={table.task} with a model for that task."
+    )
+
+
+def _read(data: Data, task: str | None) -> SampleTable:
     files = SourceFiles(local_source(data.source))
     if files.given and not (files.root / files.given).stat().st_size:
         raise InputError(f"{data.source} is empty. Save or copy it again.")

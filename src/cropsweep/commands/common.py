@@ -1,0 +1,23 @@
+"""Arguments and output that several commands share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+JobArgument = Annotated[str, typer.Argument(metavar="JOB.yaml|SOURCE", help="A job file or a dataset.")]
+Settings = Annotated[
+    list[str] | None, typer.Argument(metavar="[key=value]...", help="Such as train.epochs=5.")
+]
+OutArgument = Annotated[str, typer.Argument(metavar="OUT", help="A run's folder or s3:// address.")]
+OutOption = Annotated[str | None, typer.Option(help="A folder or s3:// address. Default: under runs/.")]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def text(cell: object) -> str:
+        return "" if cell is None else f"{cell:.4f}" if isinstance(cell, float) else str(cell)
+
+    lines = [list(header), *([text(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

@@ -1,0 +1,53 @@
+"""Whether a job's models and settings suit its task."""
+
+from cropsweep.datasets.audit import Audit
+from cropsweep.errors import InputError
+from cropsweep.job import Job
+from cropsweep.models import registry
+from cropsweep.tasks.table import TASKS
+
+
+def named_task(job: Job) -> str | None:
+    """The task that the job states, or that its detector or segmenter implies. None leaves it to the data."""
+    if job.task or "name" not in job.model.model_fields_set:
+        return job.task
+    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind)
+
+
+def check_suits_task(job: Job, task: str) -> None:
+    kind, train = TASKS[task], job.train
+    if (network := registry.describe(job.model).kind) != kind.network:
+        suitable = [entry.name for entry in registry.catalogue() if entry.kind == kind.network]
+        raise InputError(
+            f"The model {job.model.name} is a {network}, and the task {task} needs a {kind.network}, such "
+            f"as {', '.join(suitable[:5])}. Change model, or set task if the data has other labels too."
+        )
+    if train.metric not in kind.metrics:
+        raise InputError(
+            f"train.metric: {train.metric} does not score the task {task}. "
+            f"Give one of {', '.join(kind.metrics)}."
+        )
+    if task == "classify" and train.metric in {"weighted_kappa", "mae"} and not job.data.ordered:
+        raise InputError(f"train.metric: {train.metric} needs ordered classes. Set data.ordered.")
+    idle = {
+        "train.tiles": (train.tiles or 1) > 1 and not kind.has_objects,
+        "train.augment.mosaic": train.augment.mosaic and not kind.has_objects,
+        "train.label_smoothing": train.label_smoothing and task != "classify",
+        "train.class_weights": train.class_weights != "none" and task != "classify",
+    }
+    if key := next((key for key, is_idle in idle.items() if is_idle), None):
+        raise InputError(f"{key} has no effect on the task {task}. Remove it.")
+
+
+def check_objects_in_every_part(audit: Audit) -> None:
+    """Without a true object, average precision is not defined."""
+    if not TASKS[audit.task].has_objects:
+        return
+    for fold in range(audit.folds):
+        split = audit.split(fold, audit.data.leaks)
+        for part, rows in {"training": split.train, "validation": split.val, "test": split.test}.items():
+            if all(shape.crowd for row in rows for shape in audit.samples[row].shapes):
+                raise InputError(
+                    f"No {part} image of {audit.data.source} has a labelled object. Label more images, or "
+                    "give that part a larger share in data.split."
+                )
