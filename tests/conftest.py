@@ -1,12 +1,10 @@
 import os
 import secrets
-import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from waiting import free_ports, is_listening, wait_until
+from seaweed import S3Server
 
 
 @pytest.fixture(autouse=True)
@@ -26,34 +24,22 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    """A real S3 server (SeaweedFS) on loopback. Yields the variables that reach it."""
+def s3_process(tmp_path_factory):
+    """A real S3 server (SeaweedFS) on loopback, which a test may take away for a while."""
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS (weed) is not on PATH")
-    folder = tmp_path_factory.mktemp("s3")
-    ports = dict(zip(["master", "volume", "filer", "s3"], free_ports(4), strict=True))
-    variables = {
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": secrets.token_hex(12),
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    options = shlex.split(
-        "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false -dir=. "
-        "-master.volumeSizeLimitMB=1024 -volume.max=100 -volume.preStopSeconds=0 "
-        "-filer.localSocket=f.sock -s3.localSocket=s.sock"
-    ) + [f"-{part}.port={port}" for part, port in ports.items()]
-    with (folder / "log").open("w") as log:
-        server = subprocess.Popen(
-            ["weed", "server", *options], cwd=folder, env=os.environ | variables, stdout=log, stderr=log
-        )
+    server = S3Server(tmp_path_factory.mktemp("s3"))
     try:
-        wait_until(lambda: is_listening(ports["s3"]), "the S3 server")
-        yield variables
+        server.start()
+        yield server
     finally:
         server.kill()
-        server.wait()
+
+
+@pytest.fixture(scope="session")
+def s3_server(s3_process):
+    """The variables that reach the S3 server."""
+    return s3_process.variables
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The error that users can act on."""
+"""The errors that users can act on."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,14 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Bad input. The message names the file or setting, the cause and the remedy."""
+
+
+class Unavailable(Exception):
+    """The store stopped answering for too long. Nothing is wrong with the job, so a later try may succeed."""
+
+
+class ClaimLost(Exception):
+    """This run no longer holds its OUT, and must write nothing more to it."""
 
 
 def suggest(given: str, allowed: Iterable[str], most: int = 20) -> str:
