@@ -1,0 +1,27 @@
+"""A trial's weights file as a network that is ready to use."""
+
+import torch
+
+from cropsweep.models import registry
+from cropsweep.records import Calibration, TrialSettings
+from cropsweep.storage import Location
+from cropsweep.training.device import Hardware, best_device
+from cropsweep.training.weights import load_tensors
+
+
+class SavedModel:
+    """The file's header holds the settings and the calibration, so nothing else of OUT is read."""
+
+    def __init__(self, weights: Location, device: torch.device | None = None) -> None:
+        tensors, header = load_tensors(weights)
+        self.settings = TrialSettings.model_validate(header)
+        self.calibration = Calibration.model_validate(header.get("calibration", {}))
+        self.device = device or best_device()
+        if self.device.type == "cpu":
+            Hardware.choose(self.device, "fp32")  # for its memory settings
+        size = self.settings.preprocessing.image_size
+        # The random start that the weights replace must not move the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            self.model = registry.build(self.settings.model, len(self.settings.classes), size, False)
+        self.model.load_state_dict(tensors)
+        self.model.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
