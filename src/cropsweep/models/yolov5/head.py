@@ -12,13 +12,14 @@ from cropsweep.models.detector import LOWEST_SCORE, MOST_FOUND, Objects
 from cropsweep.models.yolov5.anchors import PER_CELL, default_anchors, fit_anchors
 from cropsweep.models.yolov5.boxes import Level, assign, complete_iou, decode, slot_table
 
+NMS_IOU = 0.5
+
 # A slot predicts four numbers for its box, then its objectness, then the classes.
 _OBJECTNESS = 4
 # Against the box loss of one slot. A short training gains more from ranking boxes than from refining them.
 _OBJECTNESS_WEIGHT, _CLASS_WEIGHT = 0.4, 0.2
 _SLOTS_PER_OBJECT_AND_LEVEL = 6  # three cells, and as a rule two of the three anchors
 _MOST_CANDIDATES = 10 * MOST_FOUND
-_DOUBLE_IOU = 0.5
 
 
 class AnchorHead(nn.Module):
@@ -77,10 +78,15 @@ class AnchorHead(nn.Module):
             "class": _CLASS_WEIGHT * (surprise * answering).sum() / usual_count,
         }
 
-    def detect(self, maps: Sequence[Tensor], image_size: tuple[int, int]) -> list[Objects]:
+    def dense(self, maps: Sequence[Tensor], image_size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Every slot's box, within the image, and its score for each class."""
         logits, levels = self._predict(maps)
-        table = slot_table(levels, self.anchors)
-        return [_found(of_image, table, image_size) for of_image in logits]
+        boxes = decode(logits[..., :_OBJECTNESS], slot_table(levels, self.anchors))
+        scores = logits[..., _OBJECTNESS, None].sigmoid() * logits[..., _OBJECTNESS + 1 :].softmax(2)
+        return clip_boxes_to_image(boxes, image_size), scores
+
+    def detect(self, maps: Sequence[Tensor], image_size: tuple[int, int]) -> list[Objects]:
+        return suppress(*self.dense(maps, image_size))
 
     def _predict(self, maps: Sequence[Tensor]) -> tuple[Tensor, list[Level]]:
         """(images, slots, fields), in single precision: half cannot hold a box's edges or its area."""
@@ -92,14 +98,15 @@ class AnchorHead(nn.Module):
         return torch.cat(parts, 1).float(), levels
 
 
-def _found(logits: Tensor, table: Tensor, image_size: tuple[int, int]) -> Objects:
-    objectness = logits[:, _OBJECTNESS].sigmoid()
-    likeliest, slots = objectness.topk(min(_MOST_CANDIDATES, objectness.shape[0]))
-    slots = slots[likeliest >= LOWEST_SCORE]
-    shares, labels = logits[slots, _OBJECTNESS + 1 :].softmax(1).max(1)
-    scores = objectness[slots] * shares
-    boxes = clip_boxes_to_image(decode(logits[slots, :_OBJECTNESS], table[slots]), image_size)
-    usable = (scores >= LOWEST_SCORE) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-    boxes, scores, labels = boxes[usable], scores[usable], labels[usable]
-    kept = batched_nms(boxes, scores, labels, _DOUBLE_IOU)[:MOST_FOUND]
-    return {"boxes": boxes[kept], "labels": labels[kept], "scores": scores[kept]}
+def suppress(boxes: Tensor, scores: Tensor) -> list[Objects]:
+    """From `dense` to finds: each box takes its likeliest class, and a class's doubles are dropped."""
+    best, labels = scores.max(2)
+    best = best * (boxes[..., 2:] > boxes[..., :2]).all(2)
+    best, slots = best.topk(min(_MOST_CANDIDATES, best.shape[1]))
+    found = []
+    for image, count in enumerate((best >= LOWEST_SCORE).sum(1).tolist()):
+        own = slots[image, :count]
+        candidates = {"boxes": boxes[image, own], "scores": best[image, :count], "labels": labels[image, own]}
+        kept = batched_nms(candidates["boxes"], candidates["scores"], candidates["labels"], NMS_IOU)
+        found.append({name: values[kept[:MOST_FOUND]] for name, values in candidates.items()})
+    return found

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from cropsweep.models.architecture import Request
 from cropsweep.models.detector import Objects, feature_backbone
 from cropsweep.models.yolov5.blocks import CrossStage, Pointwise, PyramidPooling, Spatial
-from cropsweep.models.yolov5.head import AnchorHead
+from cropsweep.models.yolov5.head import NMS_IOU, AnchorHead, suppress
 
 _STRIDES = (8, 16, 32)
 _WIDTHS = {"yolov5n": (64, 128, 256), "yolov5s": (128, 256, 512)}  # at those strides
@@ -50,6 +50,8 @@ class Neck(nn.Module):
 
 
 class Yolo(nn.Module):
+    nms_iou = NMS_IOU
+
     def __init__(self, backbone: nn.Module, neck: Neck, head: AnchorHead) -> None:
         super().__init__()
         self.backbone, self.neck, self.head = backbone, neck, head
@@ -60,10 +62,12 @@ class Yolo(nn.Module):
     def forward(
         self, images: Tensor, objects: list[Objects] | None = None
     ) -> dict[str, Tensor] | list[Objects]:
-        maps = self.neck(self.backbone(images))
         if objects is None:
-            return self.head.detect(maps, (images.shape[2], images.shape[3]))
-        return self.head.losses(maps, objects)
+            return suppress(*self.dense(images))
+        return self.head.losses(self.neck(self.backbone(images)), objects)
+
+    def dense(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head.dense(self.neck(self.backbone(images)), (images.shape[2], images.shape[3]))
 
 
 def build(request: Request) -> nn.Module:
