@@ -7,7 +7,7 @@ import typer
 
 import cropsweep
 from cropsweep.commands import sensors, studies, trained
-from cropsweep.errors import InputError
+from cropsweep.errors import ClaimLost, InputError, Unavailable
 
 app = typer.Typer(
     help=cropsweep.__doc__,
@@ -39,3 +39,6 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except (Unavailable, ClaimLost) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

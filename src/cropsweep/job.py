@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -26,12 +27,13 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Whole, Field(ge=16, le=4096)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Overrides = dict[str, Any]
-TaskName = Literal["classify", "detect", "segment"]
+TaskName = Literal["classify", "regress", "detect", "segment"]
 ClassMetric = Literal[
     "macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"
 ]
-Metric = Literal[ClassMetric, "map50", "map", "mask_map50", "mask_map"]
+Metric = Literal[ClassMetric, "rmse", "r2", "map50", "map", "mask_map50", "mask_map"]
 
+OWN_MODEL = re.compile(r"(.+\.py):(\w+)")  # a file and a function in it
 AUGMENT_OFF = (False, "off", "no", "none")
 
 
@@ -79,6 +81,8 @@ class Model(Section):
 
     name: str = "resnet18"
     pretrained: bool | None = None
+    # Of the file of a user's own model. A trial has it in place of the file's folder.
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = optional()
 
     @property
     def options(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from cropsweep import job as schema
 from cropsweep.errors import InputError, suggest
-from cropsweep.job import Job
+from cropsweep.job import OWN_MODEL, Job
 from cropsweep.overrides import Tree, merged
 from cropsweep.storage import Location
 
@@ -61,6 +61,17 @@ def validate(tree: Tree, origin: str) -> Job:
         raise InputError(f"{origin}: {_explain(error, tree)}") from None
 
 
+def with_model_paths(tree: Any, change: Callable[[str], str]) -> Any:
+    """A copy of any part of a job, with the path in each name such as `my_net.py:build` changed."""
+    if isinstance(tree, Mapping):
+        return {key: with_model_paths(value, change) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [with_model_paths(value, change) for value in tree]
+    if isinstance(tree, str) and (match := OWN_MODEL.fullmatch(tree)):
+        return f"{change(match[1])}:{match[2]}"
+    return tree
+
+
 def _read_job_or_dataset(location: Location) -> Tree:
     if location.path.suffix.lower() in {".yaml", ".yml"}:
         content = _read_yaml(location)
@@ -82,7 +93,7 @@ def _lay(tree: Tree, layer: Mapping[str, Any], folder: Location | None) -> Tree:
         section = content["data"] if isinstance(content.get("data"), dict) else content
         tree = _lay(merged(tree, {"data": None}), {"data": section}, dataset.parent)
         layer = {key: value for key, value in layer.items() if key != "data"}
-    tree = merged(tree, layer)
+    tree = merged(tree, with_model_paths(layer, lambda path: str(Location.of(path, folder))))
     data = tree.get("data")
     if isinstance(data, dict) and isinstance(data.get("source"), str | int | os.PathLike) and data["source"]:
         data["source"] = str(Location.of(str(data["source"]), folder))

@@ -83,6 +83,8 @@ class Preprocessing(Record):
     deep_range: tuple[float, float] | None = None
     # With tiles, the longer side that an image is resized to before it is cut.
     frame: int | None = optional()
+    # A regressor works in these units: the mean and standard deviation of the training labels.
+    label_scale: tuple[float, float] | None = optional()
 
     @property
     def fitted_size(self) -> tuple[int, int]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ from cropsweep.records import (
     TrialSettings,
 )
 from cropsweep.spreadsheets import csv_text, parse_csv
-from cropsweep.storage import Location
+from cropsweep.storage import Location, read_early
 
 StoredT = TypeVar("StoredT", bound=Stored)
 
@@ -50,6 +51,7 @@ class TrialFolder:
         self.location = location
         self.weights = location / "model.safetensors"
         self.checkpoint = location / "checkpoint.safetensors"
+        self.model_source = location / "model.py"  # a record of a user's own model; never run from here
         self.traceback = location / "error.txt"
         self.events = location / "events.out.tfevents.cropsweep"
 
@@ -132,6 +134,21 @@ class Run:
     def trial(self, name: str) -> TrialFolder:
         return TrialFolder(self.location / "trials" / name)
 
+    @contextmanager
+    def reading(self, predictions: bool = False) -> Iterator[None]:
+        """For a block that reads every trial: on S3 their records are fetched together, and once."""
+        with read_early([self._records / "run.json"]):
+            manifest = self.manifest()
+            ledgers = [search.ledger for search in manifest.searches]
+            with read_early(self.location / "searches" / f"{name}.json" for name in ledgers):
+                finals = [planned.trial for planned in manifest.trials]
+                tried = [s.trial for name in ledgers if (found := self.ledger(name)) for s in found.suggestions]
+                files = [f"{t}/{kind}.json" for t in finals + tried for kind in ("settings", "result", "history")]
+                if predictions:
+                    files += [f"{t}/{name}" for t in finals for name in ("predictions.csv", "matches.parquet")]
+                with read_early(self.location / "trials" / file for file in files):
+                    yield
+
     def has_manifest(self) -> bool:
         return (self._records / "run.json").is_file()
 
@@ -176,10 +193,10 @@ class Run:
 
 
 def _read(location: Location, kind: type[StoredT]) -> StoredT | None:
-    if not location.is_file():
+    if (stored := location.read_if_there()) is None:
         return None
     try:
-        content = json.loads(location.read_bytes())
+        content = json.loads(stored)
         if content["format"] > FORMAT:
             raise InputError(f"{location} was written by a newer cropsweep. Upgrade to open it.")
         return kind.model_validate(content)

@@ -56,7 +56,18 @@ class Audit:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """Each row's class index, or -1 where the labels are shapes."""
+        """What is learnt of each row: its value or its class index; -1 where the labels are shapes."""
+        if self.task == "regress":
+            return np.array([sample.value for sample in self.samples], np.float64)
+        return self.class_indices
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of what a model predicts: the classes, or the measured quantity."""
+        return [self.data.label or "value"] if self.task == "regress" else self.classes
+
+    @cached_property
+    def class_indices(self) -> np.ndarray:
         index = {name: number for number, name in enumerate(self.classes)}
         return np.array([-1 if s.label is None else index[s.label] for s in self.samples], dtype=np.int64)
 
@@ -142,7 +153,8 @@ def _silent(what: str, done: int, total: int) -> None:
 def _content_order(file: ImageFile) -> tuple[str, ...]:
     """Names come last, so renaming or moving files changes no split, pack or fingerprint."""
     sample = file.sample
-    return file.digest, shapes_digest(sample.shapes), sample.label or "", sample.part or "", sample.image
+    label = (sample.label or "") if sample.value is None else repr(sample.value)
+    return file.digest, shapes_digest(sample.shapes), label, sample.part or "", sample.image
 
 
 def _distinct(files: Iterable[ImageFile]) -> list[ImageFile]:

@@ -109,7 +109,9 @@ def conflicting_copies(samples: Sequence[Sample], links: Iterable[Link]) -> list
 
 
 def label_text(sample: Sample) -> str:
-    """The class, or the classes of the shapes."""
+    """The value, the class, or the classes of the shapes."""
+    if sample.value is not None:
+        return f"{sample.value:.10g}"
     if sample.label is not None:
         return sample.label
     return ", ".join(sorted({shape.label for shape in sample.shapes})) or "no objects"

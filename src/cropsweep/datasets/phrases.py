@@ -17,3 +17,8 @@ def listed(items: Iterable[str], most: int = 5) -> str:
 
 def quoted(names: Iterable[str], most: int = 5) -> str:
     return listed((f"'{name}'" for name in names), most)
+
+
+def class_noun(task: str) -> tuple[str, str]:
+    """What an audit's classes are, in the singular and the plural."""
+    return ("range of values", "ranges of values") if task == "regress" else ("class", "classes")

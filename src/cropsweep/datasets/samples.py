@@ -30,12 +30,13 @@ class Sample:
     part: Part | None = None  # where the source's own split puts it
     metadata: dict[str, str] = field(default_factory=dict)  # a table's other columns
     shapes: list[Shape] = field(default_factory=list)
+    value: float | None = None  # a measured label; `label` is then its band of values
 
 
 @dataclass
 class SampleTable:
     format: str  # such as "class folders" or "YOLO"
-    task: Literal["classify", "detect", "segment"]
+    task: Literal["classify", "regress", "detect", "segment"]
     classes: list[str]  # those that occur, in natural order
     samples: list[Sample]  # sorted by image, each image once
     problems: list[Problem] = field(default_factory=list)

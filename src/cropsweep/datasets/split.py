@@ -127,6 +127,8 @@ class Splitter:
         self.rule, self.classes, self.groups = rule, classes, groups
         self.row_classes = _row_classes(samples, classes)
         self._given = np.array([rule.given[sample.image] for sample in samples]) if rule.given else None
+        # A regressor may be tested on a range of values that it was not trained on.
+        self._banded = samples[0].value is not None
         self._splits: dict[tuple[int, Leaks], Split] = {}
         self._fold_of = np.zeros(len(samples), dtype=np.int64)
         if rule.folds > 1:
@@ -141,7 +143,8 @@ class Splitter:
         key = (fold, "remove" if self._given is None else leaks)
         if key not in self._splits:
             split = self._draw(fold) if self._given is None else self._follow(self._given, leaks)
-            self._check_training_classes(split, fold)
+            if not self._banded:
+                self._check_training_classes(split, fold)
             self._splits[key] = split
         return self._splits[key]
 

@@ -74,7 +74,7 @@ def _conflicts(audit: Audit) -> list[list[int]]:
     # A cropped copy may rightly lack some objects, so shapes are compared between identical files only.
     links = (
         [(copy.first, copy.second) for copy in audit.copies]
-        if audit.task == "classify"
+        if audit.task not in {"detect", "segment"}
         else link_equal(audit.digests)
     )
     conflicts = []
@@ -94,11 +94,11 @@ def _conflict_problems(audit: Audit, conflicts: list[list[int]]) -> Iterator[Pro
 
 
 def _clues(audit: Audit, rows: np.ndarray) -> list[Clue]:
-    if audit.task != "classify":
+    if audit.task in {"detect", "segment"}:
         return []
     files = [audit.files[row] for row in rows]
     borders = [audit.facts[file.digest].border for file in files]
-    return judge_clues(files, borders, audit.labels[rows], audit.groups[rows])
+    return judge_clues(files, borders, audit.class_indices[rows], audit.groups[rows])
 
 
 def _sheet_rows(audit: Audit, rows: np.ndarray) -> list[int]:

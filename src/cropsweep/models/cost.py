@@ -46,6 +46,7 @@ def _median_seconds(model: nn.Module, image: Tensor) -> float:
     timings: list[float] = []
     while len(timings) < _FEWEST_TIMINGS or (len(timings) < _MOST_TIMINGS and sum(timings) < _TIMING_SECONDS):
         start = time.perf_counter()
-        model(image).cpu()  # The copy waits for the device to finish.
+        model(image)
+        image[0, 0, 0].cpu()  # The copy waits for the device to finish.
         timings.append(time.perf_counter() - start)
     return statistics.median(timings)

@@ -14,6 +14,7 @@
 image's boxes. What it derives must go into buffers, to be saved with the weights.
 """
 
+import logging
 from typing import Any
 
 import timm
@@ -37,6 +38,8 @@ def feature_backbone(request: Request, strides: tuple[int, ...]) -> tuple[nn.Mod
         arguments["img_size"] = request.image_size
     if request.weights:
         arguments["pretrained_cfg_overlay"] = {"file": str(request.weights), "custom_load": False}
+        # timm warns that the classifier's weights go unused, which is the point here.
+        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     network: Any = timm.create_model(name, pretrained=request.weights is not None, **arguments)
     reductions = network.feature_info.reduction()
     if missing := [stride for stride in strides if stride not in reductions]:

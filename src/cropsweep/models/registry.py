@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from cropsweep.errors import InputError, suggest
 from cropsweep.job import Model
+from cropsweep.models import own
 from cropsweep.models.architecture import Architecture, Kind, Request
 from cropsweep.models.table import TABLE, TimmOptions
 from cropsweep.models.weights import weights_file
@@ -32,7 +33,7 @@ class ModelFacts:
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     fixed_size: tuple[int, int] | None = None  # the native input of a model that is built for one size
     train_defaults: dict[str, Any] = field(default_factory=dict)  # lr, batch_size and mosaic
-    kind: Kind = "classifier"
+    kind: Kind | None = "classifier"  # None for a user's own, which is checked against the task
 
 
 def catalogue() -> list[Architecture]:
@@ -42,6 +43,9 @@ def catalogue() -> list[Architecture]:
 
 def describe(model: Model) -> ModelFacts:
     """Check the model's name and options, and say what it expects. Nothing is built or downloaded."""
+    if own.is_own(model.name):
+        own.options(model)
+        return ModelFacts(own.is_pretrained(model), None, kind=None)
     architecture = _find(model.name)
     base = _backbone(architecture, model) or architecture
     weights = _weights(architecture, model)
@@ -50,13 +54,22 @@ def describe(model: Model) -> ModelFacts:
         inputs = {"mean": tuple(config.mean), "std": tuple(config.std)}
         if config.fixed_input_size and base is architecture:
             inputs["fixed_size"] = tuple(config.input_size[1:])
-    defaults = architecture.train_defaults | ({"lr": architecture.lr} if architecture.lr else {})
+    # A detector takes the lowest rate that its pretrained parts bear. Frozen batch norm bears least.
+    delicate = any(map(_options(architecture, model).get, ("coco", "stock")))
+    rates = [architecture.lr, *([base.lr, 1e-4 if delicate else None] if weights else [])]
+    defaults = architecture.train_defaults | ({"lr": min(filter(None, rates))} if any(rates) else {})
     return ModelFacts(weights is not None, weights, train_defaults=defaults, kind=architecture.kind, **inputs)
 
 
 def options(model: Model) -> dict[str, Any]:
     """All of the model's options, with defaults filled in."""
-    return _options(_find(model.name), model)
+    return own.options(model) if own.is_own(model.name) else _options(_find(model.name), model)
+
+
+def resolved(model: Model) -> Model:
+    """The model as a trial holds it, with nothing left open."""
+    filled = model.model_copy(update={"pretrained": describe(model).pretrained, **options(model)})
+    return own.pinned(filled) if own.is_own(model.name) else filled
 
 
 def check_input(model: Model, image_size: tuple[int, int]) -> None:
@@ -77,6 +90,8 @@ def fetch_weights(model: Model) -> None:
 
 def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weights: bool) -> nn.Module:
     """Build the model. Without `load_weights` it starts at random, ready for a saved state."""
+    if own.is_own(model.name):
+        return own.build(model, num_classes, image_size, load_weights)
     architecture = _find(model.name)
     backbone = _backbone(architecture, model)
     request = Request(
@@ -90,7 +105,7 @@ def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weig
 
 
 def _weights_file(model: Model) -> Path | None:
-    tag = _weights(_find(model.name), model)
+    tag = describe(model).weights
     return weights_file(tag) if tag else None
 
 
@@ -111,6 +126,8 @@ def _find_in_timm(name: str) -> Architecture:
     import timm
 
     network, _, tag = name.partition(".")
+    if name.endswith(".py"):
+        raise InputError(f"Name the function that builds the model too, as in model: {name}:build.")
     if not timm.is_model(network):
         raise InputError(
             f"There is no model called '{name}'. {suggest(name.lower(), [*TABLE, *timm.list_models()])} "

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from cropsweep.errors import InputError
 from cropsweep.reporting import class_plots
 from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Table, Text
-from cropsweep.reporting.comparison import Evidence
-from cropsweep.reporting.statistics import group_draws
 from cropsweep.reporting.study import Entry, Study
-from cropsweep.reporting.wording import MEASURES, MISSING, Measure
+from cropsweep.reporting.task_report import TaskReport
+from cropsweep.reporting.wording import MISSING, Measure
 from cropsweep.tasks.class_metrics import class_scores, confusion, group_tallies, tally, tally_scores
 
 MOST_MISTAKES = 18
@@ -32,85 +30,52 @@ class Answers:
     truth_confidence: np.ndarray  # the probability given to the true class
 
 
-class ClassReport:
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._classes = study.manifest.classes
-        self._images: list[str] = []
-        self._labels = np.array([], np.int64)
-        # The chosen variant leads, and variants that repeat another's trials are shown once.
-        self._shown = sorted(study.distinct(study.scored), key=lambda entry: not study.is_best(entry))
-        self._answers = {entry.identity: self._read_answers(entry) for entry in self._shown}
+class ClassReport(TaskReport):
+    subset_metrics = ("accuracy",)
+    subset_note = (
+        "Macro scores average over the classes that are true or predicted within a subset. Where a "
+        "subset lacks some classes, one stray prediction lowers them sharply, so read its accuracy."
+    )
 
-    def evidence(self) -> Evidence:
-        study = self._study
-        if not self._shown:
-            return Evidence({}, {}, images=0, groups=0)
-        names, groups = np.unique(self._sample_column("group"), return_inverse=True)
-        scores, resampled = {}, {}
-        for entry in self._shown:
-            tallies = self._tallies(entry, groups)
-            scores[entry.identity] = tally_scores(tallies.sum(1), study.manifest.ordered)
-            blocks = [
-                tally_scores(draws @ tallies, study.manifest.ordered)[study.manifest.metric].mean(0)
-                for draws in (group_draws(len(names)) if len(self._shown) > 1 else [])
-            ]
-            resampled[entry.identity] = np.concatenate([[], *blocks])
-        return Evidence(
-            {entry.name: scores[entry.identity] for entry in study.scored},
-            {entry.name: resampled[entry.identity] for entry in study.scored},
-            images=len(self._images),
-            groups=len(names),
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        self._classes = study.manifest.classes
+        self._labels = np.array([], np.int64)
+        self._answers = {entry.identity: self._read_answers(entry) for entry in self.shown}
+
+    def scores(
+        self, entry: Entry, groups: np.ndarray, draws: np.ndarray | None, metrics: Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        predicted = self._answers[entry.identity].predicted
+        tallies = np.stack(
+            [group_tallies(self._labels, row, len(self._classes), groups) for row in predicted]
         )
+        return tally_scores(tallies if draws is None else draws @ tallies, self.study.manifest.ordered)
 
     def sections(self) -> list[Section]:
-        if not self._shown:
+        if not self.shown:
             return []
         return [
             Section("Classes", self._class_blocks()),
-            Section(
-                "Subsets", [self._strata_table(column) for column in self._study.manifest.job.data.strata]
-            ),
+            self.subsets(),
             Section("Hard images", [*self._mistakes(), *self._hardest()]),
         ]
 
     def _read_answers(self, entry: Entry) -> Answers:
         by_seed = []
         for names in entry.seeds.values():
-            folds = [self._study.run.trial(name).predictions() for name in names]
-            images = np.array([image for fold in folds for image in fold.images])
-            order = images.argsort()
-            labels = np.concatenate([fold.labels for fold in folds])[order]
+            folds = [self.study.run.trial(name).predictions() for name in names]
+            order = self.order_of(entry, [image for fold in folds for image in fold.images])
+            self._labels = labels = np.concatenate([fold.labels for fold in folds])[order]
             shares = np.concatenate([fold.probabilities for fold in folds])[order]
-            if not self._images:
-                self._images, self._labels = images[order].tolist(), labels
-            elif images[order].tolist() != self._images:
-                raise InputError(
-                    f"'{entry.name}' was tested on other images than '{self._shown[0].name}', so they cannot "
-                    "be compared. Give every variant the same data and split."
-                )
             by_seed.append((shares.argmax(1), shares.max(1), shares[np.arange(len(labels)), labels]))
         return Answers(*map(np.stack, zip(*by_seed, strict=True)))
-
-    def _sample_column(self, column: str) -> list:
-        samples = self._study.run.samples()
-        values = dict(zip(samples["image"].to_pylist(), samples[column].to_pylist(), strict=True))
-        return [values[image] for image in self._images]
-
-    @cached_property
-    def _thumbnails(self) -> dict[str, bytes]:
-        return self._study.run.thumbnails()
-
-    def _tallies(self, entry: Entry, groups: np.ndarray) -> np.ndarray:
-        """(seeds, groups, tally)"""
-        predicted = self._answers[entry.identity].predicted
-        return np.stack([group_tallies(self._labels, row, len(self._classes), groups) for row in predicted])
 
     def _class_blocks(self) -> list[Block]:
         large = len(self._classes) > class_plots.MOST_COUNTED
         most = MOST_LARGE_MATRICES if large else MOST_MATRICES
         blocks: list[Block] = []
-        for number, entry in enumerate(self._shown):
+        for number, entry in enumerate(self.shown):
             predicted = self._answers[entry.identity].predicted
             matrices = np.stack([confusion(self._labels, row, len(self._classes)) for row in predicted])
             blocks.append(self._class_table(entry, matrices, folded=number > 0))
@@ -124,7 +89,7 @@ class ClassReport:
                 blocks.append(
                     Chart(f"confusion-{entry.name}", caption, class_plots.confusion, data, number > 0)
                 )
-        if len(self._shown) > most:
+        if len(self.shown) > most:
             note = f"Confusion matrices are drawn for {most} variants. `cropsweep board` shows every trial's."
             blocks.append(Text(note, "note"))
         return blocks
@@ -144,38 +109,9 @@ class ClassReport:
             f"classes-{entry.name}", f"Scores of {entry.label} by class", header, rows, folded=folded
         )
 
-    def _strata_table(self, column: str) -> Block:
-        manifest = self._study.manifest
-        values = [dict(pairs or {}).get(column) or "(blank)" for pairs in self._sample_column("metadata")]
-        names, strata, sizes = np.unique(values, return_inverse=True, return_counts=True)
-        metrics = list(dict.fromkeys([manifest.metric, "accuracy"]))
-        scores = [tally_scores(self._tallies(entry, strata), manifest.ordered) for entry in self._shown]
-        rows = [
-            [
-                str(names[n]),
-                entry.label,
-                str(sizes[n]),
-                *(MEASURES[m].spread(found[m][:, n]) for m in metrics),
-            ]
-            # Shorter first puts whole numbers, such as days, in their order.
-            for n in sorted(
-                range(len(names)), key=lambda n: len(str(names[n])) if str(names[n]).isdigit() else 99
-            )
-            for entry, found in zip(self._shown, scores, strict=True)
-        ]
-        header = [column, "Variant", "Test images", *(MEASURES[metric].heading for metric in metrics)]
-        note = (
-            "Macro scores average over the classes that are true or predicted within a subset. Where a "
-            "subset lacks some classes, one stray prediction lowers them sharply, so read its accuracy."
-        )
-        return Table(
-            f"by-{column}", f"Test scores by {column}", header, rows, (0, 1), [note], folded=len(rows) > 40
-        )
-
     def _mistakes(self) -> list[Block]:
-        entry, best = self._shown[0], self._study.best
-        seeds = list(entry.seeds)
-        row = seeds.index(best.seed) if best and best.seed in seeds else 0
+        entry = self.shown[0]
+        seeds, row = list(entry.seeds), self.featured_seed(entry)
         answers, model = self._answers[entry.identity], f"{entry.label}, seed {seeds[row]}"
         predicted, confidence = answers.predicted[row], answers.confidence[row]
         wrong = np.flatnonzero(predicted != self._labels)
@@ -184,7 +120,7 @@ class ClassReport:
 
         rows = [
             [
-                self._images[n],
+                self.images[n],
                 self._classes[self._labels[n]],
                 self._classes[predicted[n]],
                 f"{confidence[n]:.0%}",
@@ -192,9 +128,9 @@ class ClassReport:
             for n in wrong[np.argsort(-confidence[wrong], kind="stable")][:MOST_MISTAKES]
         ]
         pictures = [
-            (self._thumbnails[image], [f"True: {truth}", f"Predicted: {answer}, {share}", image])
+            (self.thumbnails[image], [f"True: {truth}", f"Predicted: {answer}, {share}", image])
             for image, truth, answer, share in rows
-            if image in self._thumbnails
+            if image in self.thumbnails
         ]
         title = f"The most confident mistakes of {model}"
         caption = f"{title}, which made {len(wrong):,} in all. Wrong labels often turn up here."
@@ -202,21 +138,21 @@ class ClassReport:
         return [Gallery(caption, pictures), Table("mistakes", title, header, rows, (0, 1, 2), folded=True)]
 
     def _hardest(self) -> list[Block]:
-        names = [entry.label for entry in self._shown]
+        names = [entry.label for entry in self.shown]
         confidence = np.stack(
-            [self._answers[entry.identity].truth_confidence.mean(0) for entry in self._shown]
+            [self._answers[entry.identity].truth_confidence.mean(0) for entry in self.shown]
         )
         overall = confidence.mean(0)
         members = (np.flatnonzero(self._labels == label) for label in np.unique(self._labels))
         hardest = [int(images[overall[images].argmin()]) for images in members]
         rows = [
-            [self._classes[self._labels[n]], self._images[n], *map(SHARE.number, confidence[:, n])]
+            [self._classes[self._labels[n]], self.images[n], *map(SHARE.number, confidence[:, n])]
             for n in hardest
         ]
         title = "Probability (%) given to the true class, on the hardest test image of each class"
         blocks: list[Block] = [Table("hardest", title, ["Class", "Image", *names], rows, (0, 1), folded=True)]
 
-        pictured = [n for n in hardest if self._images[n] in self._thumbnails]
+        pictured = [n for n in hardest if self.images[n] in self.thumbnails]
         drawn = sorted(
             sorted(pictured, key=lambda n: overall[n])[:MOST_HARDEST], key=lambda n: self._labels[n]
         )
@@ -228,7 +164,7 @@ class ClassReport:
             )
             data = {
                 "classes": [self._classes[self._labels[n]] for n in drawn],
-                "jpegs": [self._thumbnails[self._images[n]] for n in drawn],
+                "jpegs": [self.thumbnails[self.images[n]] for n in drawn],
                 "names": names,
                 "confidence": confidence[:, drawn].tolist(),
             }

@@ -134,8 +134,9 @@ class Comparison:
     def _table(self, name: str, caption: str, first_heading: str, rows: list[tuple[str, Entry]]) -> Table:
         study, measure = self._study, self._measure
         contrasted = any(self.contrast(entry) for _, entry in rows)
-        # Accuracy is what most papers quote, so it stands beside the selection metric.
-        metrics = [m for m in dict.fromkeys([self._metric, "accuracy"]) if m in self._metrics()]
+        # What most papers quote stands beside the selection metric.
+        quoted = [self._metric, "accuracy", "r2", "mask_map50", "mask_map", "map50", "map"]
+        metrics = [m for m in dict.fromkeys(quoted) if m in self._metrics()][:2]
         header = [first_heading, "Seeds", f"Validation {measure.name}{measure.unit}"]
         header += [f"Test {MEASURES[metric].name}{MEASURES[metric].unit}" for metric in metrics]
         header += ["Parameters (M)", "GMac"]

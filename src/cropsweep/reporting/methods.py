@@ -9,6 +9,7 @@ from cropsweep.reporting.comparison import Evidence
 from cropsweep.reporting.statistics import RESAMPLES
 from cropsweep.reporting.study import Study
 from cropsweep.reporting.wording import listing, setting
+from cropsweep.tasks.table import TASKS
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
 SCHEDULES = {"cosine": "linear warm-up followed by cosine decay", "constant": "a constant learning rate"}
@@ -25,15 +26,18 @@ AUGMENTATIONS = {
     "noise": "Gaussian noise (SD up to {:.0%} of the range)",
     "mask": "a masked rectangle (probability {:g})",
     "binarize": "binarisation (probability {:g})",
+    "mosaic": "mosaics of four images (probability {:g}, except in the last fifth of the epochs)",
 }
 
 
-def methods_paragraphs(study: Study, audit: AuditSummary | None, evidence: Evidence) -> list[str]:
+def methods_paragraphs(
+    study: Study, audit: AuditSummary | None, evidence: Evidence, scoring: list[str]
+) -> list[str]:
     base = study.entries[0].settings
     paragraphs = [
         _data(study, audit),
         (_training(study, base) if base else []) + _variants(study) + _search(study),
-        _evaluation(study, evidence),
+        scoring + _evaluation(study, evidence),
     ]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
@@ -43,11 +47,13 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
         return []
     job = study.manifest.job
     sizes = audit.part_sizes or {part: sum(counts.values()) for part, counts in audit.counts.items()}
+    classes = f"of {counted(len(audit.classes), 'class', 'classes')}"
+    if audit.task == "regress":
+        classes = f"with a measured {study.manifest.classes[0]}"
     images = counted(audit.images, "synthetic image" if job.data.synthetic else "image")
     first = f" in the first of {job.repeat.folds} folds" if job.repeat.folds > 1 else ""
     sentences = [
-        f"The dataset held {images} of {counted(len(audit.classes), 'class', 'classes')}, "
-        f"in {counted(audit.groups, 'group')}.",
+        f"The dataset held {images} {classes}, in {counted(audit.groups, 'group')}.",
         f"Images were split {audit.split_method}, giving {sizes.get('train', 0):,} for training, "
         f"{sizes.get('val', 0):,} for validation and {sizes.get('test', 0):,} for testing{first}.",
     ]
@@ -68,6 +74,8 @@ def _training(study: Study, settings: TrialSettings) -> list[str]:
     given = {key: value for key, value in model.options.items() if value is not None}
     options = f" ({_settings(given)})" if given else ""
     start = f"pretrained weights ({settings.weights})" if settings.weights else "random weights"
+    if model.sha256:
+        start = "pretrained weights" if model.pretrained else "the weights that its code gave it"
     height, width = settings.preprocessing.image_size
     details = [f"batch size {train.batch_size}", SCHEDULES[train.schedule]]
     if train.optimizer == "sgd":
@@ -85,8 +93,14 @@ def _training(study: Study, settings: TrialSettings) -> list[str]:
         f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listing(details)}.",
         _augmentation(train.augment),
     ]
+    if train.tiles:
+        sentences.append(
+            f"Each photo was cut into overlapping tiles of that size, {train.tiles} along its longer side, "
+            "and the objects that neighbouring tiles shared were merged."
+        )
     augmented = any(value for _, value in train.augment)
-    if train.views and augmented and any(stage.unfreeze == 0 for stage in train.stages or []):
+    cached = train.views and not (TASKS[settings.task].has_objects or model.sha256)
+    if cached and augmented and any(stage.unfreeze == 0 for stage in train.stages or []):
         views = counted(train.views, "fixed augmented view")
         sentences.append(
             f"While the backbone was frozen, its features were cached for {views} of each image."

@@ -70,7 +70,11 @@ def curves(
         axes.set(xlabel="Epoch", ylabel=label)
         axes.locator_params(nbins=5)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    legend = figure.legend(handles.values(), ["."] * len(names), loc="outside lower center", ncols=columns)
+    legend_below(figure, list(handles.values()), names, columns)
+
+
+def legend_below(figure: Figure, handles: list[Any], names: list[str], columns: int) -> None:
+    legend = figure.legend(handles, ["."] * len(names), loc="outside lower center", ncols=columns)
     # Set afterwards, because a legend drops labels that start with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)

@@ -6,24 +6,32 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 
 from cropsweep.datasets.phrases import counted
 from cropsweep.reporting import sections
 from cropsweep.reporting.blocks import SYNTHETIC, Chart, Section, Table, Text
-from cropsweep.reporting.classification import ClassReport
 from cropsweep.reporting.comparison import Comparison
 from cropsweep.reporting.figure_files import FORMATS, chart_files, stamp
 from cropsweep.reporting.methods import methods_paragraphs
 from cropsweep.reporting.pages import data_uri, render
 from cropsweep.reporting.results import write_results
 from cropsweep.reporting.searches import search_section
-from cropsweep.reporting.study import read_study
+from cropsweep.reporting.study import Study, read_study
 from cropsweep.reporting.table_files import as_csv, as_latex, as_word
+from cropsweep.reporting.task_report import TaskReport
 from cropsweep.runs import Run
 from cropsweep.storage import Location
 
 # Lists the files that the last report wrote, so that the next one removes none of the user's own.
 WRITTEN = ".written"
+# Each task's report, as its module and class.
+TASK_REPORTS = {
+    "classify": ("classification", "ClassReport"),
+    "regress": ("regression", "ValueReport"),
+    "detect": ("objects", "ObjectReport"),
+    "segment": ("objects", "ObjectReport"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +45,14 @@ class Exhibit:
 
 def write_report(run: Run) -> Location:
     """Write the report of a run, finished or not, and return the page's location."""
+    with run.reading(predictions=True):
+        return _write_report(run)
+
+
+def _write_report(run: Run) -> Location:
     write_results(run)
     study, audit = read_study(run), run.audit()
-    task = ClassReport(study)
+    task = task_report(study)
     evidence = task.evidence()
     comparison = Comparison(study, evidence)
     parts = [
@@ -49,14 +62,16 @@ def write_report(run: Run) -> Location:
         sections.curve_section(study),
         search_section(study),
         sections.data_section(study, audit),
-        Section("Methods", [Text(paragraph) for paragraph in methods_paragraphs(study, audit, evidence)]),
+        Section("Methods", list(map(Text, methods_paragraphs(study, audit, evidence, task.methods())))),
     ]
 
     data = study.manifest.job.data
     blocks = [block for part in parts for block in part.blocks]
     exhibits = _write_tables(run.tables, [b for b in blocks if isinstance(b, Table)], data.synthetic)
     exhibits |= _write_charts(run.figures, [b for b in blocks if isinstance(b, Chart)], data.synthetic)
-    facts = [counted(len(study.manifest.classes), "class", "classes"), counted(len(study.entries), "variant")]
+    classes = study.manifest.classes
+    predicted = classes[0] if study.task == "regress" else counted(len(classes), "class", "classes")
+    facts = [predicted, counted(len(study.entries), "variant")]
     page = render(
         "report.html",
         title=run.location.name,
@@ -76,6 +91,11 @@ def write_report(run: Run) -> Location:
     )
     run.report.write_bytes(page.encode())
     return run.report
+
+
+def task_report(study: Study) -> TaskReport:
+    module, name = TASK_REPORTS[study.task]
+    return getattr(import_module(f"cropsweep.reporting.{module}"), name)(study)
 
 
 def withdraw_report(run: Run) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cropsweep.datasets.phrases import counted
+from cropsweep.datasets.phrases import class_noun, counted
 from cropsweep.records import AuditSummary
 from cropsweep.reporting import plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table, Text
@@ -67,6 +67,10 @@ def curve_section(study: Study) -> Section:
             histories[entry.label] = trials
 
     labels = ["Training loss", "Validation loss", f"Validation {measure.name}{measure.unit}"]
+    if not any(math.isfinite(row[2]) for trials in histories.values() for rows in trials for row in rows):
+        del labels[1]  # a detector has no validation loss
+        for row in (row for trials in histories.values() for rows in trials for row in rows):
+            del row[2]
     names, step = list(histories), len(plots.COLOURS)
     blocks: list[Block] = []
     for start in range(0, len(names), step):
@@ -86,11 +90,18 @@ def data_section(study: Study, audit: AuditSummary | None) -> Section:
     parts = [part for part in PARTS if any(audit.counts.get(part, {}).values())]
     rows = [[name, *(str(audit.counts[part].get(name, 0)) for part in parts)] for name in audit.classes]
     totals = [audit.part_sizes.get(part) or sum(audit.counts[part].values()) for part in parts]
+    noun = class_noun(audit.task)[0]
     rows.append(["All images", *map(str, totals)])
-    caption = "Images by class and split" + ", in the first fold" * (study.manifest.job.repeat.folds > 1)
+    caption = f"Images by {noun} and split" + ", in the first fold" * (study.manifest.job.repeat.folds > 1)
     blocks: list[Block] = [
         Text(" ".join([f"Images were split {audit.split_method}.", *audit.findings])),
-        Table("data", caption, ["Class", *(PARTS[part] for part in parts)], rows, folded=len(rows) > 40),
+        Table(
+            "data",
+            caption,
+            [noun.capitalize(), *(PARTS[part] for part in parts)],
+            rows,
+            folded=len(rows) > 40,
+        ),
     ]
     if left_out := [[p.image, p.problem, p.detail] for p in audit.problems if p.left_out]:
         note = f"The first {MOST_LEFT_OUT} of {len(left_out):,}; problems.csv has all."

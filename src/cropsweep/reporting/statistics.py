@@ -68,6 +68,11 @@ def difference(variant: Estimate, base: Estimate, groups: int) -> Difference | N
     return Difference(value, value - margin, value + margin, float(2 * stdtr(freedom, -abs(value) / error)))
 
 
+def interval(score: Estimate, groups: int) -> Difference | None:
+    """A score's own 95% interval."""
+    return difference(score, Estimate(np.zeros(1), np.zeros_like(score.resampled)), groups)
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's step-down correction, in the order given."""
     corrected, floor = [1.0] * len(p_values), 0.0

@@ -69,6 +69,10 @@ class Study:
         return MEASURES[self.manifest.metric]
 
     @property
+    def task(self) -> str:
+        return self.manifest.job.task or "classify"
+
+    @property
     def scored(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.seeds]
 

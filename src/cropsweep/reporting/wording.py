@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cropsweep.job import OWN_MODEL
+
 MISSING = "–"
 
 
@@ -16,6 +18,7 @@ MISSING = "–"
 class Measure:
     name: str  # as it reads inside a sentence
     percent: bool = True
+    limits: tuple[float, float] = (0, 1)
 
     @property
     def heading(self) -> str:
@@ -32,7 +35,12 @@ class Measure:
     def number(self, value: float, sign: str = "") -> str:
         if not math.isfinite(value):
             return MISSING
-        return f"{value * self.scale:{sign}z.{1 if self.percent else 3}f}"
+        decimals = 1 if self.percent else 3
+        if self.limits[1] == math.inf and value:  # in the label's units, which may be of any size
+            decimals = min(
+                12, max(decimals if abs(value) < 10 else 1, 2 - math.floor(math.log10(abs(value))))
+            )
+        return f"{value * self.scale:{sign}z.{decimals}f}"
 
     def spread(self, values: Sequence[float] | np.ndarray) -> str:
         """Mean ± sample SD; the value alone if there is one."""
@@ -47,9 +55,11 @@ MEASURES = {
     "macro_f1": Measure("macro F1"),
     "macro_precision": Measure("macro precision"),
     "macro_recall": Measure("macro recall"),
-    "mcc": Measure("MCC", percent=False),
-    "weighted_kappa": Measure("weighted kappa", percent=False),
-    "mae": Measure("MAE", percent=False),
+    "mcc": Measure("MCC", percent=False, limits=(-1, 1)),
+    "weighted_kappa": Measure("weighted kappa", percent=False, limits=(-1, 1)),
+    "mae": Measure("MAE", percent=False, limits=(0, math.inf)),
+    "rmse": Measure("RMSE", percent=False, limits=(0, math.inf)),
+    "r2": Measure("R²", percent=False, limits=(-math.inf, 1)),
     "map50": Measure("box mAP50"),
     "map": Measure("box mAP50–95"),
     "mask_map50": Measure("mask mAP50"),
@@ -93,6 +103,8 @@ def setting(value: object) -> str:
             return "{" + ", ".join(f"{key}: {setting(item)}" for key, item in value.items()) + "}"
         case list() | tuple():
             return "[" + ", ".join(map(setting, value)) + "]"
+        case str() if OWN_MODEL.fullmatch(value):
+            return re.split(r"[/\\]", value)[-1]  # the page is made to be sent on, without the user's folders
     return str(value)
 
 

@@ -1,13 +1,13 @@
 """What a run says before it trains: the data it found, and the settings it derived."""
 
-from cropsweep.datasets.phrases import counted
+from cropsweep.datasets.phrases import class_noun, counted
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.studies.watcher import Watcher
 
 
 def announce_data(audit: AuditSummary, watcher: Watcher) -> None:
     parts = ", ".join(f"{size:,} {part}" for part, size in audit.part_sizes.items() if size)
-    classes = counted(len(audit.classes), "class", "classes")
+    classes = counted(len(audit.classes), *class_noun(audit.task))
     watcher.say(f"Data: {audit.images:,} images in {classes} ({audit.source_format}); {parts}.")
     for finding in audit.findings:
         watcher.say(f"  {finding}")

@@ -20,13 +20,14 @@ from cropsweep.datasets.tiles import frame_side
 from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob, validate
-from cropsweep.models import registry
+from cropsweep.models import own, registry
 from cropsweep.overrides import merged
 from cropsweep.records import Preprocessing, TrialSettings, Variant
 from cropsweep.storage import Location
 from cropsweep.studies import defaults
 from cropsweep.studies.task_checks import check_objects_in_every_part, check_suits_task, named_task
 from cropsweep.studies.variants import list_variants, variant_job
+from cropsweep.tasks.table import TASKS
 
 # Raise this whenever a change to the built-in code changes what a trial gives.
 REVISION = 1
@@ -47,6 +48,9 @@ class TrialOrder:
     val_rows: np.ndarray
     test_rows: np.ndarray  # none in a search trial
     test_images: list[str]
+    weights: Location | None = None  # the pretrained ones, once they are shared: see staging.py
+    claim: str | None = None  # lets a worker check that this run still holds OUT
+    model_source: bytes | None = None  # the file of a user's own model
 
 
 def fingerprint(*parts: Any) -> str:
@@ -58,6 +62,7 @@ class Planner:
 
     def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
         self._progress, self._accelerated = progress, device != "cpu"
+        self._model_digest = cache(own.trust)
         self.variants = list_variants(loaded.job)
         table = read_source(loaded.job.data, named_task(loaded.job))
         self._budget = budget = defaults.budget(table.task, device)
@@ -86,7 +91,12 @@ class Planner:
         self._epochs = defaults.default_epochs(self._train_images, base_model.pretrained, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
-        return variant_job(self._tree, variant, searched)
+        job = variant_job(self._tree, variant, searched)
+        if not own.is_own(job.model.name):
+            return job
+        # The file is read once, so that editing it during a run cannot mix two versions in one study.
+        digest = self._model_digest(job.model.name.rsplit(":", 1)[0])
+        return job.model_copy(update={"model": job.model.model_copy(update={"sha256": digest})})
 
     def settings(self, job: Job, seed: int, fold: int, search: str | None = None) -> TrialSettings:
         """A final trial or, given a ledger's name, a trial of that search."""
@@ -101,14 +111,12 @@ class Planner:
             fingerprint="",
             purpose=purpose,
             task=self.audit.task,
-            classes=self.audit.classes,
+            classes=self.audit.outputs,
             ordered=bool(job.data.ordered),
             seed=seed,
             fold=fold,
             leaks=leaks,
-            model=job.model.model_copy(
-                update={"pretrained": facts.pretrained, **registry.options(job.model)}
-            ),
+            model=registry.resolved(job.model),
             weights=facts.weights,
             train=train,
             preprocessing=Preprocessing(
@@ -117,6 +125,7 @@ class Planner:
                 std=facts.std,
                 deep_range=self._deep_range(fold, leaks),
                 frame=frame_side(shape, train.tiles),
+                label_scale=self._label_scale(fold, leaks),
             ),
         )
         parts = ["train", "val"] if search else ["train", "val", "test"]
@@ -126,14 +135,24 @@ class Planner:
             [self._part_digest(fold, leaks, part) for part in parts],
             settings.model_dump(mode="json", exclude={"format"}),
         )
-        words = [re.sub(r"[^\w-]+", "-", job.model.name)[:24], "search" if search else f"seed{seed}"]
+        words = [
+            re.sub(r"[^\w-]+", "-", settings.model.name.replace(".py:", "-"))[:24],
+            "search" if search else f"seed{seed}",
+        ]
         words += [f"fold{fold + 1}"] if self.job.repeat.folds > 1 else []
         return settings.model_copy(update={"name": "-".join([*words, digest[:12]]), "fingerprint": digest})
 
     def check_ready(self, settings: TrialSettings) -> None:
         """Refuse now what would otherwise fail on a worker, perhaps hours into the study."""
-        registry.check_input(settings.model, settings.preprocessing.image_size)
-        registry.fetch_weights(settings.model)
+        model, size = settings.model, settings.preprocessing.image_size
+        if own.is_own(model.name):
+            from cropsweep.models.own_check import check_own
+
+            staged = any(stage.unfreeze != "all" for stage in settings.train.stages or [])
+            check_own(model, TASKS[settings.task].network, len(settings.classes), size, staged)
+        else:
+            registry.check_input(model, size)
+            registry.fetch_weights(model)
 
     def order(self, settings: TrialSettings, out: Location) -> TrialOrder:
         split = self.audit.split(settings.fold, settings.leaks)
@@ -143,12 +162,21 @@ class Planner:
             labels[rows] = self.audit.labels[rows]
         pack = Location.of(self._pack(*settings.preprocessing.fitted_size, self._progress))
         images = self.test_images(settings.fold) if settings.purpose == "final" else []
+        code = own.source(settings.model) if settings.model.sha256 else None
         return TrialOrder(
-            settings, out, pack, labels, self.audit.sizes, split.train, split.val, test_rows, images
+            settings, out, pack, labels, self.audit.sizes, split.train, split.val, test_rows, images, model_source=code
         )
 
     def test_images(self, fold: int) -> list[str]:
         return [self.audit.samples[row].image for row in self.audit.split(fold, "remove").test]
+
+    def _label_scale(self, fold: int, leaks: Leaks) -> tuple[float, float] | None:
+        if self.audit.task != "regress":
+            return None
+        values = self.audit.labels[self.audit.split(fold, leaks).train]
+        if not np.ptp(values):
+            raise InputError(f"Every training image has the value {values[0]:g}. Check data.label.")
+        return float(values.mean()), float(values.std())
 
     def _digest_part(self, fold: int, leaks: Leaks, part: str) -> str:
         rows = getattr(self.audit.split(fold, leaks), part)

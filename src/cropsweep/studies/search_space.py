@@ -73,7 +73,7 @@ def extremes(space: Space) -> list[dict[str, Any]]:
 
 
 def _default_space(job: Job, settings: TrialSettings) -> Space:
-    """The rate, centred on the job's own, and the two regularisers that matter most on small sets."""
+    """The rate, centred on the job's own, and the regularisers that matter most on small sets."""
     stages = settings.train.stages or []
     keys = [f"train.stages.{index}.lr" for index in range(len(stages))] if job.train.stages else ["train.lr"]
     if job.train.stages and job.train.lr:
@@ -84,7 +84,8 @@ def _default_space(job: Job, settings: TrialSettings) -> Space:
     }
     # AdamW's decay is not added to the gradient, so its useful values are larger.
     space["train.weight_decay"] = {"log": [1e-3, 0.3] if job.train.optimizer == "adamw" else [1e-6, 1e-3]}
-    space["train.label_smoothing"] = {"uniform": [0.0, 0.2]}
+    if settings.task == "classify":
+        space["train.label_smoothing"] = {"uniform": [0.0, 0.2]}
     return space
 
 

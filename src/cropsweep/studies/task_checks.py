@@ -11,12 +11,12 @@ def named_task(job: Job) -> str | None:
     """The task that the job states, or that its detector or segmenter implies. None leaves it to the data."""
     if job.task or "name" not in job.model.model_fields_set:
         return job.task
-    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind)
+    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind or "")
 
 
 def check_suits_task(job: Job, task: str) -> None:
     kind, train = TASKS[task], job.train
-    if (network := registry.describe(job.model).kind) != kind.network:
+    if (network := registry.describe(job.model).kind) not in {kind.network, None}:
         suitable = [entry.name for entry in registry.catalogue() if entry.kind == kind.network]
         raise InputError(
             f"The model {job.model.name} is a {network}, and the task {task} needs a {kind.network}, such "

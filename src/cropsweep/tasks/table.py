@@ -26,6 +26,7 @@ class TaskKind:
 
 TASKS = {
     "classify": TaskKind("classify", "classifier", _CLASS_METRICS),
+    "regress": TaskKind("regress", "classifier", ("mae", "rmse", "r2")),
     "detect": TaskKind(
         "find_objects",
         "detector",

@@ -1,5 +1,6 @@
 """The one training loop. It knows neither Ray nor the task."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +20,8 @@ from cropsweep.records import Epoch
 from cropsweep.storage import Location
 from cropsweep.tasks.table import higher_is_better
 from cropsweep.tasks.task import Batches, Outputs, Task
-from cropsweep.training.checkpoints import Checkpoint, optimizer_tensors, restore_optimizer
+from cropsweep.training.background import Background
+from cropsweep.training.checkpoints import Checkpoint, Checkpoints, optimizer_tensors, restore_optimizer
 from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
 from cropsweep.training.optimizers import make_optimizer, rate_factor
@@ -41,7 +43,7 @@ class Observer(Protocol):
     def on_step(self, epochs_done: float) -> None: ...
 
     def on_epoch(self, history: list[Epoch]) -> bool:
-        """Called once the epoch is saved. False ends the training."""
+        """Called once the epoch's checkpoint is on its way. False ends the training."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Loop:
     hardware: Hardware
     observer: Observer
     team: Team = field(default_factory=Team)
+    background: Background = field(default_factory=Background)
+    say: Callable[[str], None] = logging.getLogger("cropsweep").warning
 
     def __post_init__(self) -> None:
         self._never_trained = [p for p in self.model.parameters() if not p.requires_grad]
@@ -82,14 +86,15 @@ class Loop:
         # The best epoch may come from a stage that saved the head alone.
         starts_frozen = any(stage.unfreeze == 0 for stage in (self.train.stages or [])[:1])
         initial_weights = snapshot(self.model.state_dict()) if starts_frozen else {}
-        state = Checkpoint.load(checkpoint_file)
+        checkpoints = Checkpoints(checkpoint_file, self.background)
+        state = checkpoints.latest(self.say if self.team.is_leader else lambda text: None)
         self.model.load_state_dict(state.weights, strict=False)
         stopped = self._leader_stops(self.observer.on_start, state.history)
         remaining = self._remaining_epochs(state)
         while not stopped and (tools := next(remaining, None)):
             self._run_epoch(tools, state)
             if self.team.is_leader:
-                state.save(checkpoint_file)
+                checkpoints.save(state)
             stopped = self._leader_stops(self.observer.on_epoch, state.history)
         if state.best_epoch is None:
             raise Diverged(len(state.history))

@@ -8,6 +8,7 @@ from cropsweep.datasets.readers.files import SourceFiles
 from cropsweep.datasets.readers.label_table import cell_reader
 from cropsweep.datasets.readers.names import find_column, natural_order, part_named
 from cropsweep.datasets.readers.rows import Rows, read_rows
+from cropsweep.datasets.readers.values import as_values, look_measured
 from cropsweep.datasets.samples import SampleTable
 from cropsweep.datasets.sources import local_source
 from cropsweep.errors import InputError
@@ -36,6 +37,8 @@ def read_source(data: Data, task: str | None = None) -> SampleTable:
     Where a folder has both a class per image and shapes, the shapes are read unless `task` is "classify".
     """
     table = _read(data, task)
+    if table.task == "classify" and (task == "regress" or (task is None and look_measured(table))):
+        return as_values(table, data.source)
     if task in {None, table.task}:
         return table
     if (task, table.task) == ("detect", "segment"):
@@ -58,7 +61,7 @@ def _read(data: Data, task: str | None) -> SampleTable:
             f"data.image and data.label name a table's columns, but {data.source} has no label table. "
             "Remove them, or give the table as the source."
         )
-    readers = CLASS_READERS if task == "classify" else SHAPE_READERS | CLASS_READERS
+    readers = CLASS_READERS if task in {"classify", "regress"} else SHAPE_READERS | CLASS_READERS
     for read in readers.values():
         if table := read(files, data):
             return table
