@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
+from cropsweep import s3_requests
 from cropsweep.errors import InputError
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
+from cropsweep.s3 import S3Object
+from cropsweep.threads import in_parallel
 
 S3_SCHEME = "s3://"
+
+_guards: list[tuple[Location, Callable[[], None]]] = []
+_read_early: ContextVar[dict[Location, bytes | None] | None] = ContextVar("read_early", default=None)
 
 
 def cache_folder(*parts: str) -> Path:
@@ -59,7 +62,11 @@ class Location:
     def of(cls, given: str | os.PathLike[str] | Location, relative_to: Location | None = None) -> Location:
         text = str(given)
         if text.startswith(S3_SCHEME):
-            return cls(text.rstrip("/"))
+            if "@" in s3_requests.split(text)[0] or ":" in s3_requests.split(text)[0]:
+                raise InputError(
+                    "An s3:// address cannot hold keys or a port. Use the AWS variables for them."
+                )
+            return cls(S3_SCHEME + text.removeprefix(S3_SCHEME).rstrip("/"))
         if "://" in text:
             raise InputError(f"A {text.split('://')[0]}:// address cannot be read. Give a path or s3://...")
         path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on a name like ~leaves)
@@ -69,6 +76,9 @@ class Location:
 
     def __str__(self) -> str:
         return self.uri
+
+    def __reduce__(self) -> tuple[Callable[..., Location], tuple[str, bool]]:
+        return _arrive, (self.uri, self.is_remote and s3_requests.split(self.uri)[0] in s3_requests.reached)
 
     def __truediv__(self, name: str) -> Location:
         return Location(f"{self.uri}/{name}" if self.is_remote else str(self.path / name))
@@ -96,91 +106,173 @@ class Location:
         return self.path.resolve().is_relative_to(folder.path.resolve())
 
     def is_file(self) -> bool:
-        with self._open() as (filesystem, key):
-            return bool(filesystem.get_file_info(key).is_file)
+        return self.size() is not None
+
+    def exists(self) -> bool:
+        """Whether this is a file or a folder. On S3, a folder exists while it holds a file."""
+        if self.is_remote:
+            return self.is_file() or any(self._object.listed("/", page_size=1))
+        with self.on_disk():
+            return self.path.exists()
+
+    def size(self) -> int | None:
+        """None unless this is a file."""
+        if self.is_remote:
+            return self._object.size()
+        with self.on_disk():
+            try:
+                status = self.path.stat()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def files(self) -> list[FileEntry]:
         """Every file below this folder, sorted; none if the folder is missing."""
-        from pyarrow.fs import FileSelector
+        if self.is_remote:
+            # A key that ends in a slash is a folder's marker, and one with an empty step is no path.
+            entries = [FileEntry(*found) for found in self._object.listed("/") if all(found[0].split("/"))]
+        else:
+            from pyarrow.fs import FileSelector, LocalFileSystem
 
-        with self._open() as (filesystem, key):
-            found = filesystem.get_file_info(FileSelector(key, recursive=True, allow_not_found=True))
-        entries = [FileEntry(f.path[len(key) :].lstrip("/"), f.size, f.mtime_ns) for f in found if f.is_file]
+            root = self.path.as_posix()
+            with self.on_disk():
+                found = LocalFileSystem().get_file_info(FileSelector(root, True, recursive=True))
+            entries = [
+                FileEntry(f.path[len(root) :].lstrip("/"), f.size, f.mtime_ns) for f in found if f.is_file
+            ]
         return sorted(entries, key=lambda entry: entry.path)
 
+    def read_if_there(self) -> bytes | None:
+        if self in (early := _read_early.get() or {}):
+            return early[self]
+        if self.is_remote:
+            return self._object.read()
+        with self.on_disk():
+            try:
+                return self.path.read_bytes()
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                return None
+
     def read_bytes(self) -> bytes:
-        with self._open() as (filesystem, key), filesystem.open_input_file(key) as stream:
-            return bytes(stream.read())
+        if (content := self.read_if_there()) is None:
+            raise self._missing()
+        return content
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step."""
-        with self.writing() as scratch:
-            scratch.write_bytes(content)
+        if self.is_remote:
+            self._object.write(content)
+        else:
+            with self.writing() as scratch:
+                scratch.write_bytes(content)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill, for content too large to hold twice. It then replaces the file."""
-        with self._open() as (filesystem, key):
-            if not self.is_remote:
-                with whole_file(self.path) as scratch:
-                    yield scratch
-                return
-            with tempfile.TemporaryDirectory() as folder:
-                scratch = Path(folder) / self.name
+        if not self.is_remote:
+            with self.on_disk(), whole_file(self.path) as scratch:
                 yield scratch
-                with scratch.open("rb") as source, filesystem.open_output_stream(key, None) as stream:
-                    shutil.copyfileobj(source, stream, length=8 << 20)
+                self._guard()()
+            return
+        # Not the system's temporary folder, which is often memory. The cache clears what a kill leaves.
+        folder = cache_folder("outgoing")
+        with Location(str(folder)).on_disk(), tempfile.TemporaryDirectory(".part", ".", folder) as scratches:
+            yield Path(scratches, "file" + self.path.suffix)
+            self.upload(Path(scratches, "file" + self.path.suffix))
 
     def append_bytes(self, content: bytes) -> None:
         """Add to a log. On disk the file grows in place, so a reader that holds it open sees the rest."""
         if self.is_remote or not self.is_file():
-            self.write_bytes((self.read_bytes() if self.is_file() else b"") + content)
-        else:
-            with self.path.open("ab") as stream:
-                stream.write(content)
+            self.write_bytes((self.read_if_there() or b"") + content)
+            return
+        self._guard()()
+        with self.on_disk(), self.path.open("ab") as stream:
+            stream.write(content)
+
+    def upload(self, source: Path) -> None:
+        """Replace this file with a copy of a local one, without holding it in memory."""
+        with Location(str(source)).on_disk():
+            if self.is_remote:
+                self._object.upload(source)
+            else:
+                with self.writing() as scratch:
+                    shutil.copyfile(source, scratch)
 
     def download(self, target: Path) -> None:
         """Copy this file to a local path without holding it in memory."""
-        with (
-            self._open() as (filesystem, key),
-            filesystem.open_input_file(key) as source,
-            whole_file(target) as scratch,
-            scratch.open("wb") as copy,
-        ):
-            shutil.copyfileobj(source, copy, length=8 << 20)
+        if not (self.is_remote or self.is_file()):
+            raise self._missing()
+        with Location(str(target)).writing() as scratch:
+            if not self.is_remote:
+                shutil.copyfile(self.path, scratch)
+            elif not self._object.download(scratch):
+                raise self._missing()
 
     def delete(self) -> None:
         """Remove this file if it exists."""
-        if self.is_file():
-            with self._open() as (filesystem, key):
-                filesystem.delete_file(key)
+        if self.is_remote:
+            self._object.delete()
+        elif self.is_file():
+            self._guard()()
+            with self.on_disk():
+                self.path.unlink(missing_ok=True)
+
+    @property
+    def _object(self) -> S3Object:
+        return S3Object(self.uri, self._guard())
+
+    def _guard(self) -> Callable[[], None]:
+        above = (
+            check for folder, check in _guards[::-1] if self.uri.startswith((f"{folder}/", f"{folder}\\"))
+        )
+        return next(above, lambda: None)
+
+    def _missing(self) -> InputError:
+        return InputError(f"{self} cannot be used: there is no such file. Check the path.")
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[FileSystem, str]]:
-        from pyarrow.fs import LocalFileSystem
-
+    def on_disk(self) -> Iterator[None]:
+        """Turn the system's errors into ones that name this file."""
         try:
-            if self.is_remote:
-                key = self.uri.removeprefix(S3_SCHEME)
-                yield _bucket_filesystem(key.split("/")[0]), key
-            else:
-                yield LocalFileSystem(), self.path.as_posix()
+            yield
         except OSError as error:
-            remedy = (
-                "Check the bucket's name, your AWS credentials and AWS_ENDPOINT_URL."
-                if self.is_remote
-                else "Check the path, its permissions and the free disk space."
-            )
-            raise InputError(f"{self} cannot be used: {error.strerror or error}. {remedy}") from error
+            raise InputError(
+                f"{self} cannot be used: {error.strerror or error}. "
+                "Check the path, its permissions and the free disk space."
+            ) from error
 
 
-@cache
-def _bucket_filesystem(bucket: str) -> FileSystem:
-    from pyarrow.fs import FileSystem, FileType
+def _arrive(uri: str, reached: bool) -> Location:
+    """A worker that is sent a working address takes silence for an outage, even at its first request."""
+    if reached:
+        s3_requests.reached.add(s3_requests.split(uri)[0])
+    return Location(uri)
 
-    # Unlike a bare S3FileSystem(), from_uri honours AWS_ENDPOINT_URL.
-    filesystem = FileSystem.from_uri(S3_SCHEME + bucket)[0]
-    # Some servers would create a mistyped bucket at the first write.
-    if filesystem.get_file_info(bucket).type == FileType.NotFound:
-        raise OSError(f"there is no bucket '{bucket}'")
-    return filesystem
+
+def shared_folder(out: Location) -> Location:
+    """Where files named by their content go. On disk it is inside OUT, whose parent may not be shared."""
+    beside = out.is_remote and s3_requests.split(out.uri)[1]
+    return (out.parent if beside else out) / ".cropsweep"
+
+
+@contextmanager
+def guarded(folder: Location, check: Callable[[], None]) -> Iterator[None]:
+    """Call `check`, which may raise, before any thread changes anything below `folder`."""
+    _guards.append((folder, check))
+    try:
+        yield
+    finally:
+        _guards.remove((folder, check))
+
+
+@contextmanager
+def read_early(files: Iterable[Location]) -> Iterator[None]:
+    """Fetch those on S3 all at once. The block, which must not change them, reads them from memory."""
+    known = _read_early.get() or {}
+    wanted = [file for file in dict.fromkeys(files) if file.is_remote and file not in known]
+    contents = in_parallel(Location.read_if_there, wanted)
+    before = _read_early.set(known | dict(zip(wanted, contents, strict=True)))
+    try:
+        yield
+    finally:
+        _read_early.reset(before)

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from filelock import FileLock
 
+from cropsweep import cache
 from cropsweep.datasets.samples import Shape
 from cropsweep.errors import InputError
 from cropsweep.storage import cache_folder, whole_file
@@ -108,11 +109,11 @@ def shapes_digest(shapes: Sequence[Shape]) -> str:
 
 
 def pack_path(contents: Iterable[tuple[str, Sequence[Shape]]], height: int, width: int) -> Path:
-    """Where the pack of these rows (each an image's digest and its shapes) is kept."""
+    """Where the pack of these rows (each an image's digest and its shapes) is kept. It counts as in use."""
     name = hashlib.sha256(f"{FORMAT} {height} {width}".encode())
     for digest, shapes in contents:
         name.update(f" {digest}:{shapes_digest(shapes)}".encode())
-    return cache_folder("packs") / f"{name.hexdigest()[:24]}.arrow"
+    return cache.hold(cache_folder("packs") / f"{name.hexdigest()[:24]}.arrow")
 
 
 @contextmanager
@@ -124,8 +125,10 @@ def draft_pack() -> Iterator[Path]:
         with suppress(OSError), _holding(other):
             pass
     folder = packs / f".draft-{uuid.uuid4().hex[:12]}"
+    cache.trim()
     with _holding(folder):
         yield folder / "draft.arrow"
+    cache.trim()
 
 
 @contextmanager

@@ -9,14 +9,17 @@ import shutil
 import stat
 import zipfile
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock
 
+from cropsweep import cache
 from cropsweep.datasets.images import is_image_name, is_junk, list_files
 from cropsweep.errors import InputError, suggest
+from cropsweep.s3 import S3Object
 from cropsweep.storage import FileEntry, Location, cache_folder, whole_file
+from cropsweep.threads import in_parallel
 
 # Limits on what is copied into the cache. A local folder is read in place and has none.
 MAX_BYTES = 200 * 10**9
@@ -39,7 +42,6 @@ _LABEL_SUFFIXES = (
     ".yml",
 )
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
-_DOWNLOAD_THREADS = 16
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
 
 
@@ -72,7 +74,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
-def _check_limits(source: Location, files: int, size: int) -> None:
+def check_limits(source: Location, files: int, size: int) -> None:
     if files > MAX_FILES or size > MAX_BYTES:
         raise InputError(
             f"{source} holds {files:,} files and {size / 1e9:,.1f} GB; the limits for a zip or S3 are "
@@ -80,31 +82,27 @@ def _check_limits(source: Location, files: int, size: int) -> None:
         )
 
 
-def _check_room(source: Location, size: int) -> None:
-    if size > (free := shutil.disk_usage(cache_folder()).free):
-        raise InputError(
-            f"{source} needs {size / 1e9:,.1f} GB in {cache_folder()}, which has {free / 1e9:,.1f} GB free. "
-            "Free some space, or set CROPSWEEP_CACHE to a larger disk."
-        )
-
-
 def _mirror(source: Location) -> Path:
-    is_file = "/" in source.uri.removeprefix("s3://") and source.is_file()
+    is_file = source.is_file()
     if is_file and source.name.lower().endswith(".zip"):
-        entries = [entry for entry in source.parent.files() if entry.path == source.name]
-        return _synchronise(source.parent, entries, source) / source.name
+        # Listed, since HEAD gives a coarser time. The first key that starts with a name is that name.
+        found = islice(S3Object(source.uri).listed("", page_size=1), 1)
+        entries = [FileEntry(source.name, size, modified_ns) for _, size, modified_ns in found]
+        return synchronise(source.parent, entries, source) / source.name
     folder = dataset_folder(source) if is_file else source
     entries = [entry for entry in folder.files() if _is_wanted(entry.path) and "\\" not in entry.path]
     if not entries:
         raise InputError(f"{source} holds no images or label files. Check the bucket and the path.")
-    mirror = _synchronise(folder, entries, folder)
+    mirror = synchronise(folder, entries, folder)
     return mirror / source.uri[len(folder.uri) + 1 :]
 
 
-def _synchronise(folder: Location, entries: list[FileEntry], owner: Location) -> Path:
+def synchronise(folder: Location, entries: list[FileEntry], owner: Location) -> Path:
     """Make the owner's mirror hold exactly these objects, fetching only those that changed."""
-    _check_limits(owner, len(entries), sum(entry.size for entry in entries))
-    mirror = cache_folder("sources", _digest(owner.uri, os.environ.get("AWS_ENDPOINT_URL")))
+    check_limits(owner, len(entries), sum(entry.size for entry in entries))
+    endpoint = S3Object(owner.uri).endpoint() if owner.is_remote else None
+    mirror = cache.hold(cache_folder("sources") / _digest(owner.uri, endpoint))
+    mirror.mkdir(exist_ok=True)
 
     def is_current(entry: FileEntry) -> bool:
         copy = mirror / entry.path
@@ -122,14 +120,14 @@ def _synchronise(folder: Location, entries: list[FileEntry], owner: Location) ->
         for removed in set(list_files(mirror)) - {entry.path for entry in entries}:
             (mirror / removed).unlink()
         stale = [entry for entry in entries if not is_current(entry)]
-        _check_room(owner, sum(entry.size for entry in stale))
-        with ThreadPoolExecutor(_DOWNLOAD_THREADS) as pool:
-            list(pool.map(fetch, stale))
+        if stale:
+            cache.make_room(owner, sum(entry.size for entry in stale))
+            in_parallel(fetch, stale)
     return mirror
 
 
 def _unpack(archive: Path, source: Location) -> Path:
-    folder = cache_folder("archives") / _digest(str(archive))
+    folder = cache.hold(cache_folder("archives") / _digest(str(archive)))
     marker = folder.with_suffix(".done")
     status = archive.stat()
     # The change time catches a replacement that kept the size and the date.
@@ -166,13 +164,13 @@ def _extract(archive: Path, source: Location, folder: Path) -> None:
     with zipfile.ZipFile(archive) as zipped:
         members = _members(zipped, source)
         size = sum(member.file_size for member in members.values())
-        _check_limits(source, len(members), size)
+        check_limits(source, len(members), size)
         if size > max(_EXPANSION_EXEMPT_BYTES, MAX_EXPANSION * archive.stat().st_size):
             raise InputError(
                 f"{source} would grow over {MAX_EXPANSION}-fold, to {size / 1e9:,.1f} GB. "
                 "If you trust it, unpack it and give the folder."
             )
-        _check_room(source, size)
+        cache.make_room(source, size)
         for name, member in members.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             # ZipFile stops at the declared size, so the checks above hold for a member that lies.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cropsweep.errors import InputError
@@ -9,9 +11,23 @@ from cropsweep.errors import InputError
 # Only safetensors files are taken from the hub, so nothing downloaded from it is ever unpickled.
 _HUB_FILES = {"open_clip_pytorch_model.bin": "open_clip_model.safetensors"}
 
+_provided: dict[str, Path] = {}
+
+
+@contextmanager
+def provided(tag: str, file: Path) -> Iterator[None]:
+    """Within this block `file` stands for the tag, so a node needs no way to a model hub."""
+    _provided[tag] = file
+    try:
+        yield
+    finally:
+        _provided.pop(tag, None)
+
 
 def weights_file(tag: str) -> Path:
     """The local file for a tag such as timm/resnet18.a1_in1k. A cached file costs no network request."""
+    if tag in _provided:
+        return _provided[tag]
     library, network = tag.split("/", 1)
     try:
         return _timm_file(network) if library == "timm" else _torchvision_file(network)

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cropsweep.errors import InputError
+from cropsweep.errors import InputError, Unavailable
 from cropsweep.runs import Run
 from cropsweep.storage import FileEntry
+from cropsweep.threads import in_parallel
 
 REFRESH_SECONDS = 3
 
@@ -31,7 +32,7 @@ def serve_board(run: Run, port: int) -> None:
                 time.sleep(REFRESH_SECONDS)
                 try:
                     mirror.refresh()
-                except InputError as error:
+                except (InputError, Unavailable) as error:
                     # A dropped connection to S3 should not end a board that has been open for hours.
                     print(f"Not refreshed: {error}", file=sys.stderr)
         except KeyboardInterrupt:
@@ -52,12 +53,16 @@ class EventMirror:
     def refresh(self) -> None:
         names = dict(_run_names(self._run))
         listed = {entry.path: entry for entry in (self._run.location / "trials").files()}
-        for name, trial in names.items():
+
+        def copy(name: str) -> None:
+            trial = names[name]
             events = self._run.trial(trial).events
             entry = listed.get(f"{trial}/{events.name}")
             if entry and entry != self._copied.get(name):
                 _extend(self._folder / name, events.read_bytes())
                 self._copied[name] = entry
+
+        in_parallel(copy, names)
 
 
 def _run_names(run: Run) -> Iterator[tuple[str, str]]:

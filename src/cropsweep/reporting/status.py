@@ -28,7 +28,13 @@ class Status:
 
 
 def read_status(run: Run) -> Status:
-    manifest, running = run.manifest(), is_claimed(run)
+    running = is_claimed(run)
+    with run.reading():
+        return _status(run, running)
+
+
+def _status(run: Run, running: bool) -> Status:
+    manifest = run.manifest()
     better = max if higher_is_better(manifest.metric) else min
 
     def standing(variant: str, label: str, fold: int, name: str) -> TrialStatus:

@@ -6,6 +6,7 @@ import io
 import math
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -18,17 +19,23 @@ from cropsweep.records import Epoch, TrialResult, TrialSettings
 from cropsweep.runs import TrialFolder
 from cropsweep.tasks.pictures import can_draw
 from cropsweep.tasks.table import higher_is_better
+from cropsweep.training.background import Background
 
 
 class EventLog:
-    """Call `start` first. Every call reaches the file at once, so the board shows running trials."""
+    """Call `start` first. Every call is stored without delay, so the board shows running trials."""
 
     def __init__(
-        self, folder: TrialFolder, settings: TrialSettings, hparams: Mapping[str, str | float | int | bool]
+        self,
+        folder: TrialFolder,
+        settings: TrialSettings,
+        hparams: Mapping[str, str | float | int | bool],
+        background: Background | None = None,
     ) -> None:
         self._folder = folder
         self._file = folder.events
-        self._started = False
+        self._background = background or Background()
+        self._content = b""
         self._metric = settings.train.metric
         self._classes = settings.classes
         self._hparams = hparams
@@ -37,7 +44,7 @@ class EventLog:
 
     def start(self, history: list[Epoch]) -> None:
         """Begin the file anew, which drops any epoch that was logged but not checkpointed."""
-        self._started, self._best, self._step = True, math.nan, 0
+        self._best, self._step = math.nan, 0
         # Without a group name, the HParams tab lists each trial under the name of its run.
         session = plugin_data_pb2.HParamsPluginData()
         session.session_start_info.start_time_secs = time.time()
@@ -51,10 +58,11 @@ class EventLog:
             _event(0, [_session_value(metadata.SESSION_START_INFO_TAG, session)]),
             *map(self._epoch_event, history),
         ]
-        self._file.write_bytes(_records(events))
+        self._content = _records(events)
+        self._background.do(partial(self._file.write_bytes, self._content))
 
     def epoch(self, epoch: Epoch) -> None:
-        self._file.append_bytes(_records([self._epoch_event(epoch)]))
+        self._add(self._epoch_event(epoch))
 
     def images(self, tag: str, step: int, picture: Image.Image, encoding: str = "PNG") -> None:
         encoded = io.BytesIO()
@@ -65,10 +73,10 @@ class EventLog:
         values = [Summary.Value(tag=tag, image=image)]
         if not all(map(can_draw, self._classes)):
             values.append(self._class_key())
-        self._file.append_bytes(_records([_event(step, values)]))
+        self._add(_event(step, values))
 
     def end(self, result: TrialResult) -> None:
-        if not self._started:
+        if not self._content:
             # A trial that failed before its first epoch still gets its row in the HParams tab.
             self.start(self._folder.history())
         session = plugin_data_pb2.HParamsPluginData()
@@ -80,7 +88,15 @@ class EventLog:
         scalars = {"pruned": float(result.status == "pruned")}
         scalars |= {f"test/{name}": score for name, score in result.test.items()}
         values = [*_scalar_values(scalars), _session_value(metadata.SESSION_END_INFO_TAG, session)]
-        self._file.append_bytes(_records([_event(self._step, values)]))
+        self._add(_event(self._step, values))
+
+    def _add(self, event: Event) -> None:
+        record = _records([event])
+        self._content += record
+        if self._file.is_remote:  # an object cannot grow, and reading it back would cost a request
+            self._background.do(partial(self._file.write_bytes, self._content))
+        else:
+            self._background.do(partial(self._file.append_bytes, record))
 
     def _epoch_event(self, epoch: Epoch) -> Event:
         self._step = epoch.epoch

@@ -1,56 +1,78 @@
 """Carrying out one trial. The direct path, a Tune worker and each Ray Train worker all call this."""
 
-import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Protocol
+from contextlib import contextmanager, suppress
 
 import torch
 
+from cropsweep.claims import fenced
 from cropsweep.datasets.pack import Pack
-from cropsweep.errors import InputError
-from cropsweep.models import registry
+from cropsweep.errors import ClaimLost, InputError, Unavailable
+from cropsweep.models import own, registry
 from cropsweep.models.cost import measure
-from cropsweep.records import Epoch, TrialResult, TrialSettings
+from cropsweep.records import TrialResult, TrialSettings
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.studies.events import EventLog
 from cropsweep.studies.plan import TrialOrder
+from cropsweep.studies.recorder import Driver, Recorder, hyperparameters
+from cropsweep.studies.staging import staged
 from cropsweep.tasks.table import build_task
 from cropsweep.tasks.task import Examples
+from cropsweep.training.background import Background
+from cropsweep.training.checkpoints import Checkpoints
 from cropsweep.training.device import Hardware, device_name
 from cropsweep.training.loop import Diverged, Loop, Outcome
 from cropsweep.training.weights import save_tensors, snapshot
 
-_STEP_NEWS_SECONDS = 0.25
-
-
-class Driver(Protocol):
-    """The study, or a line to it from another process."""
-
-    def on_step(self, name: str, epochs_done: float) -> None: ...
-
-    def on_epoch(self, name: str, history: list[Epoch]) -> bool: ...
+# Besides torch's own class, these are how CUDA's libraries, Metal and the CPU's allocator say it.
+_OUT_OF_MEMORY = ("out of memory", "alloc_failed", "can't allocate memory", "not enough memory", "bad_alloc")
 
 
 def carry_out(order: TrialOrder, driver: Driver, device: torch.device) -> None:
     """Train, score and save. The result is written last: a trial that has one is whole."""
     settings, folder = order.settings, Run(order.out).trial(order.settings.name)
-    recorder = _Recorder(settings, folder, driver)
+    if (earlier := folder.result()) and earlier.status != "failed":
+        return  # a retry of a worker that was lost just after it finished
+    if order.model_source:
+        own.keep(order.model_source)
+    with fenced(order.out, order.claim), staged(order) as pack:
+        with Background() as background:
+            result = _train(order, Pack(pack), folder, Recorder(settings, folder, driver, background), device)
+        if result:
+            folder.write_result(result)
+            with suppress(Unavailable):
+                Checkpoints(folder.checkpoint).delete()
+
+
+def _train(
+    order: TrialOrder, pack: Pack, folder: TrialFolder, recorder: Recorder, device: torch.device
+) -> TrialResult | None:
+    """Only the leading worker has a result."""
+    settings = order.settings
     torch.manual_seed(settings.seed)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    pack = Pack(order.pack.path)
     task = build_task(Examples(settings, pack, order.labels, order.sizes, order.train_rows, device))
     hardware = Hardware.choose(device, settings.train.precision)
-    loop = Loop(model, task, order.val_rows, settings.train, settings.seed, hardware, recorder)
+    loop = Loop(
+        model,
+        task,
+        order.val_rows,
+        settings.train,
+        settings.seed,
+        hardware,
+        recorder,
+        background=recorder.background,
+        say=recorder.say,
+    )
     outcome = loop.fit(folder.checkpoint)
     outputs = None
     if settings.purpose == "final":
         task.calibrate(loop.predict(order.val_rows), order.val_rows)
         outputs = loop.predict(order.test_rows)
     if not loop.team.is_leader:
-        return
+        return None
 
     result = _validation_result(outcome, hardware)
     if outputs is not None:
@@ -58,39 +80,53 @@ def carry_out(order: TrialOrder, driver: Driver, device: torch.device) -> None:
         result.cost = measure(model, settings.preprocessing.image_size, device)
         header = settings.model_dump(mode="json") | {"calibration": task.calibration.model_dump()}
         save_tensors(folder.weights, snapshot(model.state_dict()), header)
+        if order.model_source:
+            folder.model_source.write_bytes(order.model_source)
         task.record(outputs, order.test_rows, order.test_images, folder)
         for picture in task.pictures(outputs, order.test_rows):
             recorder.events.images(picture.tag, outcome.best.epoch, picture.image, picture.encoding)
     recorder.events.end(result)
-    folder.write_result(result)
-    folder.checkpoint.delete()
+    return result
 
 
 @contextmanager
 def failure_recorded(order: TrialOrder) -> Iterator[None]:
-    """Turn an error into the trial's result, so that it fails alone."""
+    """Turn an error into the trial's result, so that it fails alone. The store's troubles are not its own."""
     try:
         yield
+    except (Unavailable, ClaimLost):
+        raise
     except Exception as error:
         folder = Run(order.out).trial(order.settings.name)
         result = TrialResult(
             status="failed",
-            error=_cause(error),
+            error=_cause(error, order.settings),
             diverged=isinstance(error, Diverged),
             train_seconds=sum(epoch.seconds for epoch in folder.history()),
         )
-        folder.traceback.write_bytes(traceback.format_exc().encode())
-        EventLog(folder, order.settings, _hyperparameters(order.settings)).end(result)
-        folder.write_result(result)
-        if result.diverged:
-            folder.checkpoint.delete()
+        with fenced(order.out, order.claim):
+            folder.traceback.write_bytes(traceback.format_exc().encode(errors="backslashreplace"))
+            EventLog(folder, order.settings, hyperparameters(order.settings)).end(result)
+            folder.write_result(result)
+            if result.diverged:
+                Checkpoints(folder.checkpoint).delete()
 
 
-def _cause(error: Exception) -> str:
+def out_of_memory(settings: TrialSettings) -> str:
+    height, width = settings.preprocessing.image_size
+    return (
+        f"Out of memory with batches of {settings.train.batch_size} at {height}×{width}. Lower "
+        "train.batch_size or train.image_size, share each batch among more resources.workers, or raise "
+        "resources.gpus or resources.cpus so that fewer trials run side by side."
+    )
+
+
+def _cause(error: Exception, settings: TrialSettings) -> str:
     if isinstance(error, InputError | Diverged):
         return str(error)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-        return "Out of memory. Lower train.batch_size or train.image_size, or raise resources.gpus."
+    text = str(error).lower()
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(s in text for s in _OUT_OF_MEMORY):
+        return out_of_memory(settings)
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]} (details in error.txt)"
 
 
@@ -103,43 +139,3 @@ def _validation_result(outcome: Outcome, hardware: Hardware) -> TrialResult:
         device=device_name(hardware.device),
         precision=hardware.precision,
     )
-
-
-def _hyperparameters(settings: TrialSettings) -> dict[str, Any]:
-    def flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, dict) or prefix == "train.stages":
-            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from flat(f"{prefix}.{key}", inner)
-        elif value is not None:
-            yield prefix, "x".join(map(str, value)) if isinstance(value, list) else value
-
-    train = settings.train.model_dump(mode="json")
-    if len(train["stages"]) == 1 and train["stages"][0]["unfreeze"] == "all":
-        del train["stages"]
-    return dict([*flat("model", settings.model.model_dump()), *flat("train", train), ("seed", settings.seed)])
-
-
-class _Recorder:
-    """Keeps the trial's history and TensorBoard events, and passes its news to the driver."""
-
-    def __init__(self, settings: TrialSettings, folder: TrialFolder, driver: Driver) -> None:
-        self._name, self._folder, self._driver = settings.name, folder, driver
-        self.events = EventLog(folder, settings, _hyperparameters(settings))
-        self._next_news = 0.0
-
-    def on_start(self, history: list[Epoch]) -> bool:
-        self._folder.write_history(history)
-        self.events.start(history)
-        self._driver.on_step(self._name, len(history))
-        # The earlier attempt may have ended before it heard that it was pruned.
-        return not history or self._driver.on_epoch(self._name, history)
-
-    def on_step(self, epochs_done: float) -> None:
-        if time.monotonic() >= self._next_news:
-            self._next_news = time.monotonic() + _STEP_NEWS_SECONDS
-            self._driver.on_step(self._name, epochs_done)
-
-    def on_epoch(self, history: list[Epoch]) -> bool:
-        self._folder.write_history(history)
-        self.events.epoch(history[-1])
-        return self._driver.on_epoch(self._name, history)

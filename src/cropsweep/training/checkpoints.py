@@ -1,13 +1,17 @@
 """Everything needed to continue a trial after an epoch. None of it belongs to one worker."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
-from cropsweep.training.weights import Tensors, load_tensors, save_tensors
+from cropsweep.training.background import Background
+from cropsweep.training.weights import Damaged, Tensors, load_tensors, save_tensors, snapshot
 
 
 @dataclass
@@ -31,9 +35,6 @@ class Checkpoint:
 
     @classmethod
     def load(cls, location: Location) -> "Checkpoint":
-        """The saved checkpoint, or an empty one for a trial that has not finished an epoch."""
-        if not location.is_file():
-            return cls()
         tensors, header = load_tensors(location)
         parts: dict[str, Tensors] = {"weights": {}, "best": {}, "optimizer": {}}
         for key, tensor in tensors.items():
@@ -47,6 +48,45 @@ class Checkpoint:
             optimizer=parts["optimizer"],
             scaler=header["scaler"],
         )
+
+
+class Checkpoints:
+    """A trial's last two checkpoints, in two files that are overwritten in turn."""
+
+    def __init__(self, file: Location, background: Background | None = None) -> None:
+        self._files = [file, file.parent / f"{file.path.stem}-2{file.path.suffix}"]  # the older comes first
+        self._background = background or Background()
+
+    def latest(self, say: Callable[[str], None]) -> Checkpoint:
+        """The newest that is whole, or an empty one for a trial that has none."""
+        newest, damaged = Checkpoint(), []
+        for file in [file for file in self._files if file.is_file()]:
+            try:
+                found = Checkpoint.load(file)
+            except (Damaged, ValidationError, KeyError):
+                damaged.append(file)
+                continue
+            if len(found.history) > len(newest.history):
+                newest = found
+                self._files.sort(key=file.__eq__)
+        sequel = (
+            f"Resuming after epoch {len(newest.history)}." if newest.history else "Starting the trial again."
+        )
+        for file in damaged:
+            say(f"The checkpoint {file} is damaged. {sequel}")
+        return newest
+
+    def save(self, state: Checkpoint) -> None:
+        # With one in flight at most, memory is bounded and a kill costs no more than one reported epoch.
+        self._background.wait()
+        # The weights are copies already, but the next epoch changes the optimiser's tensors in place.
+        frozen = replace(state, history=list(state.history), optimizer=snapshot(state.optimizer))
+        self._background.do(partial(frozen.save, self._files[0]))
+        self._files.reverse()
+
+    def delete(self) -> None:
+        for file in self._files:
+            file.delete()
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> Tensors:
