@@ -1,0 +1,190 @@
+"""yolov5n's training speed on the CPU, against Ultralytics' yolov5n on the same images.
+
+    pip install --no-deps --target PEERS ultralytics ultralytics-thop polars polars-runtime-32
+    PYTHONPATH=PEERS python benchmarks/detection.py SOURCE [key=value ...]
+
+Both start at random, so neither needs the network. Each is timed three ways, leaving out the first epoch:
+the step alone; an epoch's training, with loading and augmentation; and the whole epoch, with validation.
+Ultralytics' model of this name has an anchor-free head, and so more parameters: both counts are shown.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import psutil
+
+EPOCHS = 3
+MEASURES = ("step", "training", "whole epoch")
+
+
+class Clock:
+    """The seconds of each measure, summed over the epochs after the first. It is also our loop's observer."""
+
+    def __init__(self):
+        self._seconds, self._started, self._epochs = defaultdict(float), {}, 0
+
+    def start(self, *measures):
+        self._started |= dict.fromkeys(measures, time.perf_counter())
+
+    def stop(self, measure):
+        if (started := self._started.pop(measure, None)) and self._epochs:
+            self._seconds[measure] += time.perf_counter() - started
+        self._epochs += measure == "whole epoch"
+
+    def rates(self, images):
+        return {measure: images * (EPOCHS - 1) / seconds for measure, seconds in self._seconds.items()}
+
+    def on_start(self, history):
+        self.start("training", "whole epoch")
+        return True
+
+    def on_step(self, epochs_done):
+        if epochs_done.is_integer():
+            self.stop("training")
+
+    def on_epoch(self, history):
+        self.stop("whole epoch")
+        return self.on_start(history)
+
+
+def time_ours(order, rows, threads, scratch):
+    import numpy as np
+    import torch
+
+    from cropsweep.datasets.pack import Pack
+    from cropsweep.models import registry
+    from cropsweep.storage import Location
+    from cropsweep.tasks.table import build_task
+    from cropsweep.tasks.task import Examples
+    from cropsweep.training.device import Hardware
+    from cropsweep.training.loop import Loop
+    from cropsweep.training.optimizers import make_optimizer
+
+    torch.set_num_threads(threads)
+    settings, clock = order.settings, Clock()
+    hardware = Hardware.choose(torch.device("cpu"), settings.train.precision)
+    model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, False)
+    model.to(memory_format=torch.channels_last)
+    pack = Pack(order.pack.path)
+    task = build_task(Examples(settings, pack, order.labels, order.sizes, rows["train"], hardware.device))
+    loop = Loop(model, task, rows["val"], settings.train, settings.seed, hardware, clock)
+    loop.fit(Location.of(scratch / "checkpoint"))
+
+    batch = next(task.batches.augmented([np.arange(settings.train.batch_size)], 1))
+    optimizer, steps = make_optimizer(model.train(), settings.train, settings.train.lr), 5
+    started = time.perf_counter()
+    for _ in range(steps):
+        with hardware.autocast():
+            loss = sum(task.losses(model, batch).values())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    step = steps * len(batch.inputs) / (time.perf_counter() - started)
+    return clock.rates(len(rows["train"])) | {"step": step}, sum(p.numel() for p in model.parameters())
+
+
+def time_peer(arguments, images, threads, scratch):
+    """Runs in a process of its own, since Ultralytics sets threads and environment variables."""
+    os.chdir(scratch)
+    os.environ.update(YOLO_CONFIG_DIR=str(scratch), YOLO_OFFLINE="true", YOLO_VERBOSE="false")
+    if threads:
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+    from ultralytics import YOLO, settings
+
+    settings.update(sync=False, raytune=False)
+    import torch
+
+    model, clock = YOLO("yolov5n.yaml"), Clock()
+    callbacks = {
+        "on_train_start": lambda _: threads and torch.set_num_threads(threads),
+        "on_train_epoch_start": lambda _: clock.start("training", "whole epoch"),
+        "on_train_batch_start": lambda _: clock.start("step"),
+        "on_train_batch_end": lambda _: clock.stop("step"),
+        "on_train_epoch_end": lambda _: clock.stop("training"),
+        "on_fit_epoch_end": lambda _: clock.stop("whole epoch"),
+    }
+    for event, callback in callbacks.items():
+        model.add_callback(event, callback)
+    model.train(epochs=EPOCHS, device="cpu", pretrained=False, project=str(scratch), **arguments)
+    return clock.rates(images), sum(p.numel() for p in model.model.parameters())
+
+
+def write_for_peer(samples, rows, classes, folder):
+    """Copies, since Ultralytics writes caches beside its images and rewrites damaged ones."""
+    for part, own in rows.items():
+        for kind in ("images", "labels"):
+            (folder / part / kind).mkdir(parents=True)
+        for row in own:
+            sample, lines = samples[row], []
+            shutil.copyfile(sample.path, folder / part / "images" / f"{row}{sample.path.suffix}")
+            for shape in sample.shapes:
+                left, top, right, bottom = shape.box
+                box = f"{(left + right) / 2} {(top + bottom) / 2} {right - left} {bottom - top}"
+                lines.append(f"{classes.index(shape.label)} {box}\n")
+            (folder / part / "labels" / f"{row}.txt").write_text("".join(lines))
+    description = {"path": str(folder), "train": "train/images", "val": "val/images", "names": classes}
+    (folder / "data.yaml").write_text(json.dumps(description))
+    return folder / "data.yaml"
+
+
+def show(name, rates, parameters):
+    figures = "".join(f"{rates[measure]:13.1f}" for measure in MEASURES)
+    print(f"{name:36}{figures}{parameters / 1e6:11.2f} M", flush=True)
+    return rates
+
+
+def compare(options, scratch):
+    from cropsweep.job_file import load_job
+    from cropsweep.storage import Location
+    from cropsweep.studies.plan import Planner
+
+    base = ["model=yolov5n", "train.image_size=320", "data.split=[0.8, 0.1, 0.1]", f"train.epochs={EPOCHS}"]
+    planner = Planner(load_job(options.source, [*base, *options.overrides]), "cpu", lambda *_: None)
+    settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
+    order = planner.order(settings, Location.of(scratch))
+    share = min(1, options.images / len(order.train_rows))
+    parts = {"train": order.train_rows, "val": order.val_rows}
+    rows = {part: own[: max(1, round(share * len(own)))] for part, own in parts.items()}
+    data = write_for_peer(planner.audit.samples, rows, list(settings.classes), scratch / "data")
+
+    side, count = max(settings.preprocessing.image_size), len(rows["train"])
+    print(f"{count} training and {len(rows['val'])} validation images at {side}; {options.threads} threads")
+    print(f"{'training images/s':36}" + "".join(f"{title:>13}" for title in (*MEASURES, "parameters")))
+    ours = show("cropsweep", *time_ours(order, rows, options.threads, scratch))
+    tuned = {"cache": "ram", "workers": 0, "plots": False, "save": False, "deterministic": False}
+    tuned |= {"batch": settings.train.batch_size, "mosaic": settings.train.augment.mosaic or 0.0}
+    peers = {
+        "defaults": {},
+        "tuned": tuned | {"channels_last": False},
+        "tuned, channels last": tuned | {"channels_last": True},
+    } | {extra: tuned | json.loads(extra) for extra in options.also}
+    theirs = []
+    for name, arguments in peers.items():
+        threads = options.threads if arguments else None
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            given = {"data": str(data), "imgsz": side} | arguments
+            timed = process.submit(time_peer, given, count, threads, scratch)
+            theirs.append(show(f"Ultralytics, {name}", *timed.result()))
+    ratios = [ours[measure] / max(rates[measure] for rates in theirs) for measure in MEASURES]
+    print(f"{'against its best':36}" + "".join(f"{ratio:12.2f}×" for ratio in ratios))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--images", type=int, default=160, help="how many to train on (default: 160)")
+    parser.add_argument("--threads", type=int, default=psutil.cpu_count(logical=False))
+    parser.add_argument(
+        "--also", action="append", default=[], metavar="JSON", help="a change to try on the tuned settings"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        compare(parser.parse_args(), Path(folder))
