@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from cropsweep.models.architecture import Request
 from cropsweep.models.detector import feature_backbone
 
-# These have an output per class.
-_OF_CLASSES = ("roi_heads.box_predictor.", "roi_heads.mask_predictor.mask_fcn_logits.", "head.classification")
+# The layers with an output per class, and the anchors, which torchvision does not save.
+_NOT_FROM_COCO = ("box_predictor.", "mask_fcn_logits.", "classification_head.", "anchor_generator.")
 _RENAMED = {"backbone.body.": "backbone.network.", "backbone.fpn.": "fpn."}
 
 
@@ -35,7 +35,7 @@ def load_coco(model: nn.Module, file: Path) -> None:
     for name, norm in model.named_modules():
         if isinstance(norm, nn.BatchNorm2d):
             weights[f"{name}.weight"] *= (1 + norm.eps / weights[f"{name}.running_var"]).sqrt()
-    fresh = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(_OF_CLASSES)}
+    fresh = {k: v for k, v in model.state_dict().items() if any(part in k for part in _NOT_FROM_COCO)}
     model.load_state_dict(weights | fresh)
 
 
