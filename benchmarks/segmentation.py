@@ -1,0 +1,170 @@
+"""Our mask-rcnn against torchvision's stock Mask R-CNN, on this machine's best device.
+
+    python benchmarks/segmentation.py SOURCE [key=value ...] [--steps N] [--epochs N | --minutes N]
+
+Both start from the same pretrained ResNet-18 and see the same augmented batches, with AdamW and the
+same schedule. They take turns for --steps steps each, which gives images/s. With --epochs or --minutes,
+each is then trained afresh for that long, and one scorer gives its last weights' validation scores.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+
+import numpy as np
+import safetensors.torch
+import torch
+from torchvision.models import resnet18
+from torchvision.models.detection import MaskRCNN
+from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
+from torchvision.models.detection.roi_heads import paste_masks_in_image
+from torchvision.ops import FrozenBatchNorm2d
+
+from cropsweep.datasets.batches import epoch_order
+from cropsweep.datasets.pack import Pack
+from cropsweep.job_file import load_job
+from cropsweep.models import registry
+from cropsweep.models.freezing import train_mode
+from cropsweep.models.weights import weights_file
+from cropsweep.storage import Location
+from cropsweep.studies.plan import Planner, TrialOrder
+from cropsweep.tasks.table import build_task
+from cropsweep.tasks.task import Examples
+from cropsweep.training.device import Hardware, best_device, device_name
+from cropsweep.training.optimizers import make_optimizer, rate_factor
+
+SCHEDULE_STEPS = 1000  # the schedule follows the share done, which may be a share of the time
+
+
+class Stock(torch.nn.Module):
+    """torchvision's defaults throughout, except that images keep their size."""
+
+    def __init__(self, settings):
+        super().__init__()
+        body, size = resnet18(norm_layer=FrozenBatchNorm2d), settings.preprocessing.image_size
+        body.load_state_dict(safetensors.torch.load_file(weights_file(settings.weights)))
+        self.network = MaskRCNN(
+            _resnet_fpn_extractor(body, trainable_layers=3),
+            len(settings.classes) + 1,
+            min_size=min(size),
+            max_size=max(size),
+            image_mean=[0, 0, 0],  # they arrive normalised
+            image_std=[1, 1, 1],
+        )
+        # The scorer takes masks as grids over their boxes, so the last step, pasting them, is left out.
+        self.network.transform.postprocess = lambda found, *_: found
+
+    def forward(self, images, objects=None):
+        images = list(images.contiguous())
+        if objects is None:
+            return [
+                one | {"labels": one["labels"] - 1, "masks": one["masks"][:, 0]}
+                for one in self.network(images)
+            ]
+        size = images[0].shape[-2:]
+        masks = [
+            paste_masks_in_image(one["masks"][:, None], one["boxes"], size)[:, 0] >= 0.5 for one in objects
+        ]
+        pairs = zip(objects, masks, strict=True)
+        return self.network(images, [one | {"labels": one["labels"] + 1, "masks": m} for one, m in pairs])
+
+
+class Contender:
+    def __init__(self, order: TrialOrder, device: torch.device, stock_lr: float | None = None):
+        settings, self._order = order.settings, order
+        examples = Examples(
+            settings, Pack(order.pack.path), order.labels, order.sizes, order.train_rows, device
+        )
+        self._task, self._lr = build_task(examples), stock_lr or settings.train.lr
+        self._hardware = Hardware.choose(device, "fp32" if stock_lr else settings.train.precision)
+        torch.manual_seed(settings.seed)
+        if stock_lr:
+            self._model = Stock(settings).to(device)
+            self._optimizer = torch.optim.AdamW([p for p in self._model.parameters() if p.requires_grad])
+        else:
+            size = settings.preprocessing.image_size
+            self._model = registry.build(settings.model, len(settings.classes), size, load_weights=True)
+            self._task.prepare(self._model.to(device, memory_format=torch.channels_last))
+            self._optimizer = make_optimizer(self._model, settings.train, self._lr)
+        train_mode(self._model)
+        self._scaler, self._batches = self._hardware.gradient_scaler(), self._endless_batches()
+        self.images, self.seconds = 0, 0.0
+
+    def step(self, share_done: float) -> None:
+        started, batch = time.perf_counter(), next(self._batches)
+        factor = rate_factor("cosine", int(share_done * SCHEDULE_STEPS), SCHEDULE_STEPS)
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._lr * factor
+        with self._hardware.autocast():
+            loss = sum(self._task.losses(self._model, batch).values())
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._optimizer.zero_grad()
+        loss.item()  # waits for the device
+        self.images += len(batch.inputs)
+        self.seconds += time.perf_counter() - started
+
+    @torch.no_grad()
+    def validation_scores(self) -> dict[str, float]:
+        rows, task = self._order.val_rows, self._task
+        batches = task.batches.plain(np.array_split(rows, -(-len(rows) // 4)))
+        return task.score(
+            [one for batch in batches for one in task.predict(self._model.eval(), batch)], rows
+        )[1]
+
+    def _endless_batches(self):
+        settings, batches = self._order.settings, self._task.batches
+        for epoch in itertools.count(1):
+            order = epoch_order(len(batches.train_rows), settings.train.batch_size, settings.seed, epoch, 1)
+            yield from batches.augmented(order, epoch)
+
+
+def speeds(contenders: dict[str, Contender], steps: int) -> None:
+    for contender in contenders.values():
+        contender.step(0)
+        contender.images, contender.seconds = 0, 0.0
+    # They take turns, so that both meet the same state of the machine.
+    for _, contender in itertools.product(range(steps), contenders.values()):
+        contender.step(0)
+    ours, stock = (contender.images / contender.seconds for contender in contenders.values())
+    print(f"cropsweep {ours:.2f} images/s; stock {stock:.2f} images/s; {ours / stock:.1f}× faster")
+
+
+def accuracy(name: str, contender: Contender, images: float | None, minutes: float | None) -> None:
+    while (done := contender.images / images if images else contender.seconds / 60 / minutes) < 1:
+        contender.step(done)
+    scores = contender.validation_scores()
+    print(
+        f"{name}: {contender.images} images in {contender.seconds:.0f} s "
+        f"({contender.images / contender.seconds:.2f} images/s); "
+        f"validation mask mAP50 {scores['mask_map50']:.3f}, box mAP50 {scores['map50']:.3f}"
+    )
+
+
+def main(arguments: argparse.Namespace, out: str) -> None:
+    device, overrides = best_device(), ["task=segment", "model=mask-rcnn", *arguments.overrides]
+    planner = Planner(load_job(arguments.source, overrides), device.type, lambda *_: None)
+    settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
+    order, rates = planner.order(settings, Location.of(out)), {"cropsweep": None, "stock": arguments.stock_lr}
+    height, width = settings.preprocessing.image_size
+    print(f"{device_name(device)}; {height}×{width} images, batch {settings.train.batch_size}")
+    speeds({name: Contender(order, device, lr) for name, lr in rates.items()}, arguments.steps)
+    if arguments.epochs or arguments.minutes:
+        images = arguments.epochs and arguments.epochs * len(order.train_rows)
+        for name, lr in rates.items():
+            accuracy(name, Contender(order, device, lr), images, arguments.minutes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--steps", type=int, default=5)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=float)
+    length.add_argument("--minutes", type=float)
+    parser.add_argument("--stock-lr", type=float, default=2e-4, help="lower than ours: its norms are frozen")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(parser.parse_args(), scratch)
