@@ -1,0 +1,138 @@
+"""A dataset that `submit` has uploaded reads as it did on the machine that sent it."""
+
+import shutil
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from shapes import labelme
+from toy import class_folders, draw
+
+from cropsweep.datasets import uploads
+from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.scan import scan
+from cropsweep.errors import InputError
+from cropsweep.job import Data
+from cropsweep.storage import Location
+
+
+def upload(data, bucket, task=None):
+    done = uploads.upload(read_source(data, task), data, task, Location(bucket) / "data", lambda *_: None)
+    return done, data.model_copy(update={"source": str(done.source)})
+
+
+def contents(data, task=None):
+    """All that was read, with each file's bytes in place of its path."""
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {key: plain(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [plain(inner) for inner in value]
+        if hasattr(value, "read_bytes"):
+            return value.is_file() and value.read_bytes()
+        return (value.dtype, value.tolist()) if isinstance(value, np.ndarray) else value
+
+    table = read_source(data, task)
+    return plain(asdict(table)), scan(table).problems
+
+
+def stored(bucket):
+    return {entry.path: entry.modified_ns for entry in Location(bucket).files()}
+
+
+@pytest.fixture
+def table(tmp_path):
+    """A table whose images lie beside it, above it and far away, among files that it does not name."""
+    home, random, rows = tmp_path / "mine" / "study", np.random.default_rng(0), []
+    for number in range(30):
+        written = [f"near/{number}.PNG", f"../above/é {number}.png", f"{tmp_path}/far/{number}.png"][
+            number % 3
+        ]
+        draw((home / written).resolve(), "ab"[number % 2], random)
+        rows.append(f"{written},{'ab'[number % 2]},{number / 7:.3f},p{number // 2}")
+    draw(home / "near" / "holiday.png", "c", random)
+    (home / ".env").write_text("KEY=secret")
+    (home / "near" / "broken.png").write_bytes(b"not a picture")
+    rows += ["near/gone.png,a,1.5,p0", "near/broken.png,a,2.5,p0"]
+    (home / "labels.csv").write_text("\n".join(["image,label,water,file", *rows]), encoding="utf-8")
+    return Data(source=str(home / "labels.csv"), image="image", label="label")
+
+
+@pytest.mark.parametrize("label", ["label", "water"])
+def test_a_table_reads_the_same_without_the_senders_files(table, label, s3_bucket, tmp_path):
+    data = table.model_copy(update={"label": label})
+    expected = contents(data)
+    done, remote = upload(data, s3_bucket)
+    for folder in ("mine", "far"):
+        shutil.rmtree(tmp_path / folder)
+
+    assert contents(remote) == expected
+    assert {problem.problem for problem in expected[1]} == {"missing image", "unreadable image"}
+    assert done.files == done.sent_files == 31
+    assert len(stored(s3_bucket)) == 32  # those and the table: neither holiday.png nor .env
+
+
+@pytest.mark.parametrize("task", [None, "detect"])
+def test_outlines_arrive_exactly(task, s3_bucket, tmp_path):
+    data = Data(source=str(labelme(tmp_path / "spots", 10, size=(97, 61))))
+    assert contents(upload(data, s3_bucket, task)[1], task) == contents(data, task)
+
+
+def test_a_zip_with_a_copy_and_a_folder_with_a_broken_link_read_the_same(s3_bucket, tmp_path):
+    folder = class_folders(tmp_path / "leaves", 6)
+    shutil.copy(folder / "a/0.png", folder / "a/copy.png")
+    zipped = Data(source=shutil.make_archive(tmp_path / "packed", "zip", folder))
+    (folder / "a/link.png").symlink_to("nowhere")
+    linked = Data(source=str(folder))
+
+    for data, sent in ((zipped, 18), (linked, 0)):
+        done, remote = upload(data, s3_bucket)
+        assert contents(remote) == contents(data)
+        assert done.sent_files == sent
+
+
+def test_only_new_content_is_sent(s3_bucket, tmp_path):
+    folder = class_folders(tmp_path / "first" / "leaves", 4)
+    first, _ = upload(Data(source=str(folder)), s3_bucket)
+    before = stored(s3_bucket)
+    data = Data(source=str(shutil.copytree(folder, tmp_path / "moved" / "leaves")))
+
+    again, _ = upload(data, s3_bucket)
+    assert (again.source, again.sent_files, stored(s3_bucket)) == (first.source, 0, before)
+
+    draw(tmp_path / "moved/leaves/a/0.png", "a", np.random.default_rng(9))
+    edited, remote = upload(data, s3_bucket)
+    assert edited.sent_files == 1 and edited.source != first.source
+    assert contents(remote) == contents(data)
+
+
+def test_a_file_that_changes_during_the_upload_is_not_stored_under_its_old_name(
+    s3_bucket, tmp_path, monkeypatch
+):
+    folder = class_folders(tmp_path / "leaves", 2)
+    monkeypatch.setattr(uploads, "check_limits", lambda *_: (folder / "a/0.png").write_bytes(b"edited"))
+
+    with pytest.raises(InputError, match=r"0\.png changed"):
+        upload(Data(source=str(folder)), s3_bucket)
+    assert b"edited" not in [(Location(s3_bucket) / name).read_bytes() for name in stored(s3_bucket)]
+
+
+def test_an_upload_takes_another_split_but_not_another_label(table, s3_bucket):
+    _, remote = upload(table, s3_bucket)
+
+    assert read_source(remote.model_copy(update={"group": "file"}), "classify").classes == ["a", "b"]
+    with pytest.raises(InputError, match=r"data\.label=label"):
+        read_source(remote.model_copy(update={"label": "water"}))
+    with pytest.raises(InputError, match="task=classify"):
+        read_source(remote, "regress")
+
+
+def test_a_removed_file_is_named_as_the_cause_and_sent_again(table, s3_bucket):
+    _, remote = upload(table, s3_bucket)
+    (Location(s3_bucket) / next(name for name in stored(s3_bucket) if name.endswith(".png"))).delete()
+
+    with pytest.raises(InputError, match=r"1 of the files .* Submit the job again"):
+        read_source(remote)
+    assert upload(table, s3_bucket)[0].sent_files == 1
+    assert contents(remote) == contents(table)
