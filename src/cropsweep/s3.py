@@ -34,7 +34,12 @@ class S3Object:
         return self._if_there(lambda client: client.head_object(**self._address)["ContentLength"])
 
     def read(self) -> bytes | None:
-        return self._if_there(lambda client: client.get_object(**self._address)["Body"].read())
+        def get(client: Any) -> bytes | None:
+            answer = client.get_object(**self._address)
+            content = answer["Body"].read()
+            return None if answer.get("ETag") == '""' else content  # SeaweedFS's answer for a folder
+
+        return self._if_there(get)
 
     def listed(self, suffix: str, page_size: int = 1000) -> Iterator[tuple[str, int, int]]:
         """The rest of each key that starts with this one and `suffix`, with its size and time."""

@@ -8,6 +8,9 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -161,10 +164,13 @@ def _client(uri: str, quick: bool) -> Any:
 def _clients(*settings_and_process: object) -> tuple[Any, Any]:
     """A patient client and a quick one. They renew a role's credentials by themselves."""
     import boto3
+    import botocore.session
     from botocore.config import Config
     from botocore.exceptions import NoCredentialsError
 
-    session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+    core = botocore.session.get_session()
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
+    session = boto3.Session(botocore_session=core, region_name=os.environ.get("AWS_REGION") or None)
     if session.get_credentials() is None:  # a client would keep that answer for good
         raise NoCredentialsError
     common = Config(
@@ -178,3 +184,12 @@ def _clients(*settings_and_process: object) -> tuple[Any, Any]:
     return session.client("s3", config=common.merge(patient)), session.client(
         "s3", config=common.merge(quick)
     )
+
+
+def _parse_time(text: Any) -> datetime:
+    """botocore's own parser takes most of the time of a long listing."""
+    from botocore.utils import parse_timestamp
+
+    with suppress(ValueError, AttributeError):
+        return parsedate_to_datetime(text) if text.endswith("GMT") else datetime.fromisoformat(text)
+    return parse_timestamp(text)

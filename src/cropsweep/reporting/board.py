@@ -79,6 +79,8 @@ def _run_names(run: Run) -> Iterator[tuple[str, str]]:
 
     for planned in manifest.trials:
         yield f"{folders[planned.variant]}/seed-{planned.seed}{fold(planned.fold)}", planned.trial
+    for parent in manifest.parents:
+        yield f"{folders[parent.variant]}/{parent.role}-seed-{parent.seed}{fold(parent.fold)}", parent.trial
     for search in manifest.searches:
         ledger = run.ledger(search.ledger)
         for suggestion in ledger.suggestions if ledger else []:

@@ -1,8 +1,10 @@
 """Where each trial of a run stands, during the run or after it."""
 
+import math
 from dataclasses import dataclass
 
 from cropsweep.claims import is_claimed
+from cropsweep.records import PlannedParent
 from cropsweep.runs import Run
 from cropsweep.tasks.table import higher_is_better
 
@@ -35,16 +37,20 @@ def read_status(run: Run) -> Status:
 
 def _status(run: Run, running: bool) -> Status:
     manifest = run.manifest()
-    better = max if higher_is_better(manifest.metric) else min
 
     def standing(variant: str, label: str, fold: int, name: str) -> TrialStatus:
         folder = run.trial(name)
         settings, result, history = folder.settings(), folder.result(), folder.history()
         unfinished = "pending" if settings is None else "running" if running else "interrupted"
-        scores = [score for epoch in history if (score := epoch.val[manifest.metric]) == score]
+        # A parent has a metric of its own, and a grader has no epochs.
+        metric = settings.train.metric if settings else manifest.metric
+        scored = [epoch.val for epoch in history] or ([result.val] if result else [])
+        scores = [score for val in scored if not math.isnan(score := val.get(metric, math.nan))]
+        better = max if higher_is_better(metric) else min
+        label += f", fold {fold + 1}" if manifest.job.repeat.folds > 1 else ""
         return TrialStatus(
             variant=variant,
-            label=label + (f", fold {fold + 1}" if manifest.job.repeat.folds > 1 else ""),
+            label=label if metric == manifest.metric else f"{label} ({metric})",
             trial=name,
             status=result.status if result else unfinished,
             epochs_done=len(history),
@@ -53,7 +59,11 @@ def _status(run: Run, running: bool) -> Status:
             error=result.error if result else None,
         )
 
-    trials = [
+    parents: dict[str, PlannedParent] = {}
+    for parent in manifest.parents:
+        parents.setdefault(parent.trial, parent)
+    trials = [standing(p.variant, f"{p.role}, seed {p.seed}", p.fold, p.trial) for p in parents.values()]
+    trials += [
         standing(search.variant, f"search {suggestion.number + 1}", search.fold, suggestion.trial)
         for search in manifest.searches
         if (ledger := run.ledger(search.ledger))

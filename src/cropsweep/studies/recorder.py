@@ -31,6 +31,8 @@ def hyperparameters(settings: TrialSettings) -> dict[str, Any]:
         elif value is not None:
             yield prefix, "x".join(map(str, value)) if isinstance(value, list) else value
 
+    if settings.grading:
+        return dict([*flat("grader", settings.grading.grader.model_dump()), ("seed", settings.seed)])
     train = settings.train.model_dump(mode="json")
     if len(train["stages"]) == 1 and train["stages"][0]["unfreeze"] == "all":
         del train["stages"]

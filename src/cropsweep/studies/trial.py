@@ -14,6 +14,8 @@ from cropsweep.models.cost import measure
 from cropsweep.records import TrialResult, TrialSettings
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.studies.events import EventLog
+from cropsweep.studies.grade_plan import GradeOrder
+from cropsweep.studies.grade_trial import grade
 from cropsweep.studies.plan import TrialOrder
 from cropsweep.studies.recorder import Driver, Recorder, hyperparameters
 from cropsweep.studies.staging import staged
@@ -49,6 +51,8 @@ def _train(
     order: TrialOrder, pack: Pack, folder: TrialFolder, recorder: Recorder, device: torch.device
 ) -> TrialResult | None:
     """Only the leading worker has a result."""
+    if isinstance(order, GradeOrder):
+        return grade(order, pack, folder, recorder, device)
     settings = order.settings
     torch.manual_seed(settings.seed)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)

@@ -87,6 +87,10 @@ class Checkpoints:
     def delete(self) -> None:
         for file in self._files:
             file.delete()
+        if not (folder := self._files[0].parent).is_remote:
+            # What a kill left of one, under our scratch name or the library's.
+            for scratch in [*folder.path.glob(".*.part"), *folder.path.glob(".tmp*")]:
+                scratch.unlink(missing_ok=True)
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> Tensors:
