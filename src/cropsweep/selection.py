@@ -33,9 +33,22 @@ def best_trial(run: Run, variant: str | None = None) -> PlannedTrial:
             "See `cropsweep status`, and run the job again to resume it."
         )
 
-    def rank(trials: list[tuple[float, PlannedTrial]]) -> tuple[bool, float]:
+    def rank(trials: list[tuple[float, PlannedTrial]]) -> tuple[bool, bool, float]:
         # Kept copies inflate the validation score too, so any clean variant outranks a leaky one.
         settings = run.trial(trials[0][1].trial).settings()
-        return not (settings and settings.leaks == "keep"), fmean(score for score, _ in trials)
+        leaky = settings and settings.leaks == "keep"
+        # A grader that reads the labelled masks is a yardstick: new photos have none.
+        yardstick = settings and settings.grading and settings.grading.grader.masks == "labelled"
+        return not yardstick, not leaky, fmean(score for score, _ in trials)
 
     return max(max(finished.values(), key=rank), key=lambda scored: scored[0])[1]
+
+
+def other_seeds(run: Run, chosen: PlannedTrial) -> list[PlannedTrial]:
+    """The variant's other finished trials on the same fold: another fold's trained on its test images."""
+    return [
+        planned
+        for planned in run.manifest().trials
+        if (planned.variant, planned.fold) == (chosen.variant, chosen.fold) and planned.seed != chosen.seed
+        if (result := run.trial(planned.trial).result()) and result.status == "done"
+    ]

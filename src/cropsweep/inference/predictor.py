@@ -1,88 +1,152 @@
 """A trained model with its preprocessing, ready for new images."""
 
+from __future__ import annotations
+
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
-import numpy as np
-import torch
-
-from cropsweep.datasets.images import UnreadableImage, load_fitted
-from cropsweep.datasets.preprocess import Preprocessor
-from cropsweep.inference.inputs import find_images
-from cropsweep.models import registry
-from cropsweep.records import Calibration, TrialSettings
+from cropsweep.datasets.images import UnreadableImage
+from cropsweep.datasets.parallel import MOST_THREADS
+from cropsweep.errors import InputError
+from cropsweep.inference.inputs import Images, Item, Reading, find_items
+from cropsweep.inference.predictions import Prediction, Predictions
+from cropsweep.job import Data
+from cropsweep.records import TrialSettings
 from cropsweep.storage import Location
-from cropsweep.tasks.classify import probabilities
-from cropsweep.training.device import best_device
-from cropsweep.training.weights import load_tensors
 
-Images = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_MOST_IN_BATCH, _BATCH_PIXELS = 32, 32 * 224 * 224
 
-_BATCH_SIZE = 32
+File = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """For an image that cannot be read, `problem` says why and the rest is empty."""
+class Predictor(ABC):
+    """What `cropsweep.load` returns. Each kind of network has a subclass."""
 
-    image: str
-    label: str | None
-    confidence: float | None
-    probabilities: dict[str, float]
-    problem: str | None = None
+    explains = False  # whether it can give heatmaps
+    needs = frozenset({"photo"})
 
+    def __init__(self, settings: TrialSettings, variant: str, trials: list[str], trained_on: Data) -> None:
+        self.settings, self.variant, self.trials, self.trained_on = settings, variant, trials, trained_on
+        self.task, self.classes = settings.task, settings.classes
 
-class Predictor:
-    def __init__(self, weights: Location, variant: str) -> None:
-        tensors, header = load_tensors(weights)
-        self.variant = variant
-        self.settings = TrialSettings.model_validate(header)
-        self.calibration = Calibration.model_validate(header.get("calibration", {}))
-        self.classes = self.settings.classes
-        device = best_device()
-        self._preprocessor = Preprocessor(self.settings.preprocessing, device)
-        self.model = registry.build(
-            self.settings.model, len(self.classes), self.settings.preprocessing.image_size, load_weights=False
-        )
-        self.model.load_state_dict(tensors)
-        self.model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    def __repr__(self) -> str:
+        seeds = f"{len(self.trials)} seeds" if len(self.trials) > 1 else f"seed {self.settings.seed}"
+        return f"<cropsweep model '{self.variant}', {seeds}: {self.task} {', '.join(self.classes)}>"
 
-    def predict(self, images: Images) -> list[Prediction]:
-        """Classify image files, or all the images in folders, on disk or S3.
+    def predict(
+        self,
+        images: Images = (),
+        *,
+        group: str | None = None,
+        image_column: str | None = None,
+        explain: bool = False,
+        thermal: File | None = None,
+        air_temperature: float | None = None,
+    ) -> Predictions:
+        """A `Prediction` for each image, in order, as a list that shows as a table.
+
+        Args:
+            images: One or several of: an image file, a folder, a zip or a table that names images, on disk
+                or on S3; a Pillow image; an RGB array of uint8 or uint16; a file's content as bytes.
+            group: A table's column, or a pattern on the path. See `Predictions.by_group`.
+            image_column: A table's column, or a template such as `leaf/{id}.jpg`.
+            explain: Add Grad-CAM heatmaps. `Prediction.picture` draws them.
+            thermal: For a grader, the thermal image that goes with the one photo given.
+            air_temperature: For a grader, in °C.
 
         >>> cropsweep.load("runs/coffee").predict("new-leaves/")[0].label
         """
-        return list(self.stream(images))
+        items = self.items(images, group, image_column, thermal, air_temperature)
+        return Predictions(self.answer_all(items, explain))
 
-    def stream(self, images: Images) -> Iterator[Prediction]:
-        """As `predict`, a batch at a time."""
-        found = iter(find_images([images] if isinstance(images, str | os.PathLike) else images))
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            while batch := list(islice(found, _BATCH_SIZE)):
-                loaded = list(pool.map(self._load, [location for _, location in batch]))
-                shares = iter(self._classify([pixels for pixels in loaded if isinstance(pixels, np.ndarray)]))
-                for (name, _), pixels in zip(batch, loaded, strict=True):
-                    if isinstance(pixels, str):
-                        yield Prediction(name, None, None, {}, problem=pixels)
-                    else:
-                        by_class = dict(zip(self.classes, next(shares), strict=True))
-                        label = max(by_class, key=by_class.__getitem__)
-                        yield Prediction(name, label, by_class[label], by_class)
+    def stream(
+        self,
+        images: Images,
+        *,
+        group: str | None = None,
+        image_column: str | None = None,
+        explain: bool = False,
+    ) -> Iterator[Prediction]:
+        """As `predict`, holding two batches at a time. `images` may be a generator."""
+        return self.answer_all(self.items(images, group, image_column), explain)
 
-    def _load(self, location: Location) -> np.ndarray | str:
-        """The fitted pixels, or why there are none."""
-        source: Path | bytes = location.read_bytes() if location.is_remote else location.path
+    def items(
+        self,
+        images: Images,
+        group: str | None = None,
+        image_column: str | None = None,
+        thermal: File | None = None,
+        air_temperature: float | None = None,
+    ) -> Iterator[Item]:
+        if (thermal is not None or air_temperature is not None) and self.task != "grade":
+            raise InputError(f"Only a grader reads temperatures, and this model's task is {self.task}.")
+        items = find_items(images, Reading(self.trained_on, group, image_column, self.needs))
+        if thermal is not None:
+            photos = list(islice(items, 2)) or [Item(str(thermal))]
+            if len(photos) > 1:
+                raise InputError("A thermal image goes with one photo. For several plants, give a table.")
+            items = iter([replace(photos[0], thermal=Location.of(thermal))])
+        if air_temperature is not None:
+            items = (replace(item, air_temperature=air_temperature) for item in items)
+        return items
+
+    def batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
+        height, width = self.settings.preprocessing.fitted_size
+        size, remaining = min(_MOST_IN_BATCH, _BATCH_PIXELS // (height * width) or 1), iter(items)
+        while batch := list(islice(remaining, size)):
+            yield batch
+
+    def answer_all(self, items: Iterable[Item], explain: bool = False) -> Iterator[Prediction]:
+        """Each batch is read while the network works on the one before it."""
+        if explain and not self.explains:
+            raise InputError(f"Heatmaps are for the tasks classify and regress, and this one is {self.task}.")
+        # Each thread holds a decoded photo, so there are many only where they wait for S3.
+        local, remote = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)), ThreadPoolExecutor(16)
         try:
-            return load_fitted(source, *self.settings.preprocessing.image_size)
+            before: tuple[list[Item], Iterator[Any]] | None = None
+            for batch in self.batches(items):
+                pool = (
+                    remote if isinstance(batch[0].source, Location) and batch[0].source.is_remote else local
+                )
+                loading = batch, pool.map(self._load_or_say_why, batch)
+                if before:
+                    yield from self._answer_batch(*before, explain)
+                before = loading
+            if before:
+                yield from self._answer_batch(*before, explain)
+        finally:
+            for pool in (local, remote):
+                pool.shutdown(wait=False, cancel_futures=True)
+
+    @abstractmethod
+    def _load(self, item: Item) -> Any:
+        """What `_answer` needs of one image. Runs in a thread."""
+
+    @abstractmethod
+    def _answer(self, loaded: list[Any], explain: bool) -> list[dict[str, Any]]:
+        """For each image, the task's fields of its Prediction."""
+
+    def _load_or_say_why(self, item: Item) -> Any:
+        try:
+            return item.problem or self._load(item)
         except UnreadableImage as error:
             return error.reason
 
-    @torch.inference_mode()
-    def _classify(self, images: list[np.ndarray]) -> list[list[float]]:
-        if not images:
-            return []
-        return probabilities(self.model(self._preprocessor.inputs(images)), self.calibration).tolist()
+    def _answer_batch(self, batch: list[Item], loading: Iterator[Any], explain: bool) -> Iterator[Prediction]:
+        loaded = list(loading)
+        usable = [one for one in loaded if not isinstance(one, str)]
+        answers = iter(self._answer(usable, explain) if usable else [])
+        for item, one in zip(batch, loaded, strict=True):
+            fields: dict[str, Any] = {"problem": one} if isinstance(one, str) else next(answers)
+            yield Prediction(item.name, group=item.group, source=item.source, **fields)
+
+
+def class_fields(classes: list[str], shares: list[float]) -> dict[str, Any]:
+    by_class = dict(zip(classes, shares, strict=True))
+    label = max(by_class, key=by_class.__getitem__)
+    return {"label": label, "confidence": by_class[label], "probabilities": by_class}

@@ -1,0 +1,112 @@
+"""Where the networks look: the Grad-CAM maps that final trials stored, over the test images' thumbnails."""
+
+from __future__ import annotations
+
+import io
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Text
+from cropsweep.reporting.task_report import TaskReport
+from cropsweep.tasks.heatmaps import Heatmap, from_table, overlay
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_VARIANTS = 8
+_TILE, _GAP = 160, 3
+
+
+def heatmap_section(task: TaskReport) -> Section:
+    """Empty for a task without heatmaps, and for trials that stored none."""
+    study, by_variant, images = task.study, {}, []
+    for entry in task.shown[:MOST_VARIANTS]:
+        folds = list(entry.seeds.values())[task.featured_seed(entry)]
+        folder = study.run.trial(folds[study.best.fold if study.best else 0])
+        if (table := folder.heatmaps()) is not None:
+            by_variant[entry.label], images = from_table(table), images or folder.test_images()
+    if not by_variant:
+        return Section("Heatmaps", [])
+
+    photos = {
+        one.image: Image.open(io.BytesIO(task.thumbnails[images[one.image]]))
+        for maps in by_variant.values()
+        for one in maps
+    }
+    measured = study.task == "regress"
+    blocks: list[Block] = [_examples(by_variant, photos, measured)]
+    label, maps = next(iter(by_variant.items()))
+    pictures = [
+        (
+            _jpeg(overlay(photos[one.image], one.heat)),
+            [
+                f"{'Measured' if measured else 'True'}: {one.truth}",
+                f"Predicted: {one.answer}",
+                *([one.branch.capitalize()] if one.branch else []),
+                images[one.image],
+            ],
+        )
+        for one in maps
+        if one.mistake
+    ]
+    if pictures:
+        what = "largest errors" if measured else "most confident mistakes, for the class that it predicted"
+        blocks.append(Gallery(f"{label}: Grad-CAM of its {what}.", pictures))
+    note = (
+        "Heat on the background, a label or a ruler suggests that the network learnt a shortcut. A map is as "
+        "coarse as the network's last layer, is scaled to its own peak, and does not outline symptoms."
+    )
+    return Section("Heatmaps", [*blocks, Text(note, "note")])
+
+
+def _examples(by_variant: dict[str, list[Heatmap]], photos: dict[int, Image.Image], measured: bool) -> Chart:
+    shown = {one.image: one.truth for one in next(iter(by_variant.values())) if not one.mistake}
+    lines: dict[str, list[Image.Image]] = defaultdict(list, {"": [photos[image] for image in shown]})
+    for label, maps in by_variant.items():
+        for one in maps:
+            if not one.mistake:
+                lines[f"{label}, {one.branch}" if one.branch else label].append(
+                    overlay(photos[one.image], one.heat)
+                )
+    size = max(photos[image].width for image in shown), max(photos[image].height for image in shown)
+    tiles = [
+        [ImageOps.expand(ImageOps.pad(t, size, color="white"), _GAP, "white") for t in row]
+        for row in lines.values()
+    ]
+    mosaic = Image.fromarray(np.vstack([np.hstack(row) for row in tiles]))
+    caption = (
+        "Grad-CAM on test images from the lowest measured value to the highest. Bright areas moved the "
+        "prediction away from the training mean."
+        if measured
+        else "Grad-CAM on the first test image of each class. Bright areas spoke for that class."
+    )
+    return Chart(
+        "heatmaps", caption, grid, {"jpeg": _jpeg(mosaic), "columns": [*shown.values()], "rows": [*lines]}
+    )
+
+
+def grid(figure: Figure, jpeg: bytes, columns: list[str], rows: list[str]) -> None:
+    mosaic = Image.open(io.BytesIO(jpeg))
+    inches, slanted = 1.1 / _TILE, max(map(len, columns)) * 0.065 > mosaic.width / len(columns) * 1.1 / _TILE
+    beside, above = 0.065 * max(map(len, rows)), 0.035 * max(map(len, columns)) * slanted
+    figure.set_size_inches(
+        mosaic.width * inches + beside + 0.3 + above, mosaic.height * inches + above + 0.55
+    )
+    axes = figure.subplots()
+    axes.imshow(mosaic, extent=(0, len(columns), len(rows), 0), interpolation="none")
+    axes.set_aspect(mosaic.height / len(rows) / (mosaic.width / len(columns)))
+    slant = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
+    axes.xaxis.tick_top()
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=88)
+    return content.getvalue()
