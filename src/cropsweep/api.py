@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cropsweep import cache
 from cropsweep.claims import check_out, claimed
 from cropsweep.errors import InputError
 from cropsweep.job_file import JobOverrides, JobSource, LoadedJob, load_job
@@ -54,24 +55,30 @@ def run(
     """Train the job's trials that have no result in `out` yet, then write the report.
 
     `job` is a job file, a dataset or a dict. `out` defaults to runs/<its name>. Bad input raises
-    InputError. A failed trial does not raise: see `Results.failures`.
+    InputError. A failed trial does not raise: see `Results.failures`. Trials run on this machine, or on
+    the Ray cluster that `ray.init` has joined or RAY_ADDRESS names.
 
     >>> cropsweep.run("leaves/", {"train.epochs": 5, "repeat.seeds": 3}).rows
     """
     loaded = load_job(job, overrides)
     folder = _writable(out or f"runs/{loaded.name}", loaded)
 
-    from cropsweep.cluster.capacity import Capacity, allot
-    from cropsweep.cluster.execute import execute
-    from cropsweep.reporting.report import withdraw_report
-    from cropsweep.reporting.results import result_rows
-    from cropsweep.studies.study import Study
+    from cropsweep.cluster.attached import capacity_in_use
+    from cropsweep.cluster.capacity import allot
+    from cropsweep.cluster.shared_out import check_shared
 
-    capacity = Capacity.of_this_machine()
-    allotment = allot(loaded.job.resources, capacity)
-    with _watching(quiet) as watcher:
+    with cache.holding(), capacity_in_use() as capacity, _watching(quiet) as watcher:
+        allotment = allot(loaded.job.resources, capacity)
+        check_shared(folder.location, capacity)
+
+        # Only now, so that a refusal does not wait for torch.
+        from cropsweep.cluster.execute import execute
+        from cropsweep.reporting.report import withdraw_report
+        from cropsweep.reporting.results import result_rows
+        from cropsweep.studies.study import Study
+
         planner = _planner(loaded, allotment, watcher, pack=True)
-        with claimed(folder):
+        with claimed(folder, watcher.say):
             study = Study(planner, folder, watcher)
             watcher.say(f"Base: {describe_settings(study.base)}.")
             study.check_ready()
@@ -79,9 +86,8 @@ def run(
             study.start()
             if not study.is_finished:
                 withdraw_report(folder)
-            watcher.say(
-                f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {allotment}."
-            )
+            how = f"on the Ray cluster, up to {allotment}" if capacity.is_cluster else allotment
+            watcher.say(f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {how}.")
             execute(study, loaded.job.resources, allotment, capacity)
             page = _write_report(folder)
     return Results(str(folder.location), page, result_rows(folder), study.failures)
@@ -92,15 +98,14 @@ def plan(
 ) -> Plan:
     """The trials that `run` would carry out, and which are done. Nothing is written to `out`."""
     loaded = load_job(job, overrides)
-    folder = _writable(out or f"runs/{loaded.name}", loaded)
+    folder = _writable(out or f"runs/{loaded.name}", loaded, writes=False)
 
-    from cropsweep.cluster.capacity import Capacity, allot
+    from cropsweep.cluster.attached import capacity_in_use
+    from cropsweep.cluster.capacity import allot
     from cropsweep.studies.study import Study
 
-    with _watching(quiet) as watcher:
-        planner = _planner(
-            loaded, allot(loaded.job.resources, Capacity.of_this_machine()), watcher, pack=False
-        )
+    with cache.holding(), capacity_in_use() as capacity, _watching(quiet) as watcher:
+        planner = _planner(loaded, allot(loaded.job.resources, capacity), watcher, pack=False)
         study = Study(planner, folder, watcher)
         watcher.say(f"Base: {describe_settings(study.base)}.")
     known = [
@@ -127,13 +132,13 @@ def audit(
     from cropsweep.datasets.readers import read_source
     from cropsweep.datasets.scan import scan
 
-    with _watching(quiet) as watcher:
+    with cache.holding(), _watching(quiet) as watcher:
         data = loaded.job.data
         found = auditing.audit(
             scan(read_source(data, loaded.job.task)), data, loaded.job.repeat.folds, None, watcher.progress
         )
         announce_data(found.summary, watcher)
-        with claimed(folder):
+        with claimed(folder, watcher.say):
             _write_audit(found, folder)
         watcher.say(f"Audit: {folder.audit_page}")
     return found.summary
@@ -158,9 +163,9 @@ def board(out: Out, port: int = 6006) -> None:
     serve_board(Run(out), port)
 
 
-def _writable(out: Out, loaded: LoadedJob) -> Run:
+def _writable(out: Out, loaded: LoadedJob, writes: bool = True) -> Run:
     folder = Run(out)
-    check_out(folder, Location.of(loaded.job.data.source))
+    check_out(folder, Location.of(loaded.job.data.source), writes)
     return folder
 
 

@@ -90,6 +90,7 @@ class Terminal(Watcher):
 
     def trial_ended(self, name: str, result: TrialResult) -> None:
         trial = self._running.pop(name)
+        self._next_line.pop(name, None)
         self._ended += 1
         self._left -= 1
         self._work_ended += 1 - trial.share(trial.resumed_at)
@@ -98,7 +99,9 @@ class Terminal(Watcher):
             return
         metric = trial.settings.train.metric
         scores = f"val {metric} {result.val[metric]:.3f}"
-        scores += f", test accuracy {result.test['accuracy']:.3f}" if result.test else ""
+        if result.test:
+            tested = "accuracy" if "accuracy" in result.test else metric
+            scores += f", test {tested} {result.test[tested]:.3f}"
         self.say(f"{trial.label}: {result.status} in {result.train_seconds:.0f} s, {scores}")
 
     def _say_when_piped(self, trial: str | None, text: str) -> None:

@@ -164,10 +164,10 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
 
 
 def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(command, tmp_path):
-    # 27 images in batches of 7, so that batches are shared unevenly; 21 images to validate and to test.
+    # 27 images in batches of 11, 11 and 5, all shared unevenly; 21 images to validate and to test.
     source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
     stages = [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}]
-    train = {"stages": stages, "image_size": 32, "batch_size": 7, "optimizer": "sgd", "lr": 0.01}
+    train = {"stages": stages, "image_size": 32, "batch_size": 11, "optimizer": "sgd", "lr": 0.01}
     train |= {"class_weights": "balanced", "precision": "fp32"}
     plain = {"model": {"name": "test_convnext", "pretrained": False}}  # it has no batch norm
     job = toy.job(source, train=train, compare={"plain": plain}, resources={"workers": 2, "gpus": 0})

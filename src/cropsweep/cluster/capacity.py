@@ -1,27 +1,64 @@
-"""What the machine offers, and each trial's share of it. Nothing here imports Ray."""
+"""What a machine or a cluster offers, and each trial's share of it. Only the machine's needs torch."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
-
-import torch
 
 from cropsweep.errors import InputError
 from cropsweep.job import Resources
 
 # Beyond this, more threads speed one CPU trial up less than a second trial would.
 _CPU_TRIAL_CORES = 4
+# For a cluster without a limit of its own: one driver answers every trial.
+_MOST_TRIALS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """`count` machines of one kind, each with these cores and GPUs."""
+
+    cpus: int
+    gpus: int
+    count: int = 1
+
+    def room(self, cpus: int, gpus: float) -> int:
+        """How many workers of this size fit on one of them."""
+        by_gpu = self.gpus * math.floor(1 / gpus + 1e-9) if gpus else math.inf
+        return int(min(self.cpus // cpus, by_gpu))
 
 
 @dataclass(frozen=True)
 class Capacity:
-    cpus: int
-    gpus: int
+    standing: tuple[Nodes, ...]
+    launchable: tuple[Nodes, ...] = ()  # by an autoscaler, whether or not they are up now
+    most_launched: int = 0  # of all kinds together
     mps: bool = False
+    is_cluster: bool = False
 
     @classmethod
     def of_this_machine(cls) -> "Capacity":
-        return cls(torch.get_num_threads(), torch.cuda.device_count(), torch.backends.mps.is_available())
+        import torch
+
+        machine = Nodes(torch.get_num_threads(), torch.cuda.device_count())
+        return cls((machine,), mps=torch.backends.mps.is_available())
+
+    @property
+    def kinds(self) -> list[Nodes]:
+        """Those that can train: a head is often given no cores."""
+        launchable = self.launchable if self.most_launched else ()
+        return [kind for kind in self.standing + launchable if kind.cpus and kind.count]
+
+    @property
+    def is_several_nodes(self) -> bool:
+        return sum(kind.count for kind in self.standing) + self.most_launched > 1
+
+    def room(self, cpus: int, gpus: float) -> int:
+        """The most workers of this size that can ever run at once."""
+        total, left = sum(kind.count * kind.room(cpus, gpus) for kind in self.standing), self.most_launched
+        for kind in sorted(self.launchable, key=lambda kind: -kind.room(cpus, gpus)):
+            total += min(kind.count, left) * kind.room(cpus, gpus)
+            left -= min(kind.count, left)
+        return total
 
 
 @dataclass(frozen=True)
@@ -43,8 +80,14 @@ class Allotment:
 
 
 def allot(resources: Resources, capacity: Capacity) -> Allotment:
-    workers = resources.workers
-    gpus = min(capacity.gpus, 1) if resources.gpus == "auto" else resources.gpus
+    """Raises InputError for a trial that could never be scheduled."""
+    workers, kinds = resources.workers, capacity.kinds
+    if not kinds:
+        raise InputError(
+            "No node of the cluster has a CPU core to train on, and it has no autoscaler that adds one. "
+            "Add a worker node."
+        )
+    gpus = float(any(kind.gpus for kind in kinds)) if resources.gpus == "auto" else resources.gpus
     # Ray does not schedule Apple's GPU, and torch cannot share it between workers.
     mps = capacity.mps and workers == 1 and resources.gpus != 0
     if mps:
@@ -53,22 +96,28 @@ def allot(resources: Resources, capacity: Capacity) -> Allotment:
         raise InputError(
             "Workers of one trial cannot share a GPU. Set resources.gpus=1 or resources.workers=1."
         )
-    gpu_slots = capacity.gpus * math.floor(1 / gpus + 1e-9) if gpus else math.inf
-    if workers > gpu_slots:
+    there_are = "the cluster can have at most" if capacity.is_cluster else "there are"
+    if gpus and workers > capacity.room(1, gpus):
         raise InputError(
-            f"Each trial needs {workers * gpus:g} GPU(s), and there are {capacity.gpus}. "
+            f"Each trial needs {workers * gpus:g} GPU(s), and {there_are} {capacity.room(1, 1)}. "
             "Lower resources.workers, or set resources.gpus=0 to train on the CPU."
         )
-    if resources.cpus != "auto":
-        cpus = resources.cpus
-    elif gpus:
-        cpus = max(1, min(_CPU_TRIAL_CORES, int(capacity.cpus // gpu_slots)))
-    else:
-        sharing = 1 if mps else max(1, capacity.cpus // (_CPU_TRIAL_CORES * workers))
-        cpus = max(1, capacity.cpus // (sharing * workers))
-    if workers * cpus > capacity.cpus:
-        raise InputError(
-            f"Each trial needs {workers * cpus} CPU cores, and there are {capacity.cpus}. "
-            "Lower resources.workers or resources.cpus."
+    cpus = _cores(kinds, workers, gpus, mps) if resources.cpus == "auto" else resources.cpus
+    if workers > (room := capacity.room(cpus, gpus)):
+        need = (
+            f"{workers} worker(s) of {cpus} CPU core(s), and the cluster's nodes can hold at most {room}"
+            if capacity.is_cluster
+            else f"{workers * cpus} CPU cores, and there are {kinds[0].cpus}"
         )
-    return Allotment(workers, cpus, gpus, mps, int(min(capacity.cpus // cpus, gpu_slots) // workers))
+        raise InputError(f"Each trial needs {need}. Lower resources.workers or resources.cpus.")
+    return Allotment(workers, cpus, gpus, mps, min(room // workers, _MOST_TRIALS_AT_ONCE))
+
+
+def _cores(kinds: list[Nodes], workers: int, gpus: float, mps: bool) -> int:
+    """Per worker: what the poorest node can give, so that no GPU and no node stands idle."""
+    if gpus:
+        return min(_CPU_TRIAL_CORES, *(kind.cpus // kind.room(1, gpus) for kind in kinds if kind.gpus))
+    smallest = min(kind.cpus for kind in kinds)
+    on_one_node = math.ceil(workers / sum(kind.count for kind in kinds))
+    sharing = 1 if mps else max(1, smallest // (_CPU_TRIAL_CORES * on_one_node))
+    return max(1, smallest // (sharing * on_one_node))

@@ -3,16 +3,14 @@
 import logging
 import os
 import secrets
-import signal
 import socket
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from cropsweep.errors import InputError
+from cropsweep.cluster.attached import ray_shut_down_after
 
 _OBJECT_STORE_BYTES = 256 << 20  # only orders and messages pass through it; pixels come from the pack
 # Ray reads its token once per process, so every start in this one uses the same.
@@ -38,12 +36,9 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix="cropsweep-", dir=short, ignore_cleanup_errors=True) as name,
         patch.dict(os.environ, private),
     ):
+        os.environ.pop("RAY_ADDRESS", None)  # a job server's, which Ray Train would ask about its workers
         import ray
 
-        if ray.is_initialized():
-            raise InputError(
-                "Ray is running in this process, and cropsweep starts its own. Call ray.shutdown()."
-            )
         # A program that imported Ray earlier has read neither the loopback setting nor the token's.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
@@ -52,8 +47,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         # Ray asks the cloud's metadata address where it runs, unless its home holds this file.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
         home = "USERPROFILE" if os.name == "nt" else "HOME"
-        real_home, on_terminate = str(Path.home()), signal.getsignal(signal.SIGTERM)
-        try:
+        real_home = str(Path.home())
+        with ray_shut_down_after():
             with patch.dict(os.environ, {home: name}):
                 ray.init(
                     address="local",
@@ -68,10 +63,4 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
                     _node_ip_address="127.0.0.1",
                     _temp_dir=name,
                 )
-            # Tune and the raylet print to standard output at every verbosity.
-            with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
-                yield scratch
-        finally:
-            ray.shutdown()
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_terminate)
+            yield scratch

@@ -1,5 +1,8 @@
 """Choosing where a study's trials run."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import torch
 
 from cropsweep.cluster.capacity import Allotment, Capacity
@@ -13,13 +16,15 @@ from cropsweep.training.device import best_device
 def execute(study: Study, resources: Resources, allotment: Allotment, capacity: Capacity) -> None:
     if study.is_finished:
         return
-    if study.trials_left == 1 and allotment.workers == 1 and not study.waiting:
-        run_here(study, allotment, capacity.cpus if resources.cpus == "auto" else resources.cpus)
+    machine = capacity.standing[0]
+    is_lone = study.trials_left == 1 and allotment.workers == 1 and not study.waiting
+    if is_lone and not capacity.is_cluster:
+        run_here(study, allotment, machine.cpus if resources.cpus == "auto" else resources.cpus)
         return
-    with embedded_ray(capacity.cpus, capacity.gpus) as scratch:
-        from cropsweep.cluster.tune import run_on_tune
+    with TemporaryDirectory() if capacity.is_cluster else embedded_ray(machine.cpus, machine.gpus) as scratch:
+        from cropsweep.cluster.on_ray import run_on_ray
 
-        run_on_tune(study, allotment, scratch)
+        run_on_ray(study, allotment, capacity, Path(scratch))
 
 
 def run_here(study: Study, allotment: Allotment, threads: int) -> None:

@@ -1,60 +1,105 @@
-"""The line between trials on workers and the study on the driver.
+"""The line between the crews on the cluster and the study on the driver.
 
 Pruning goes through it, not through a Tune scheduler: a trial that is told to stop ends by itself,
-so it writes its result, and under Ray Train it gives its workers back.
+so it writes its result, and its crew goes on to the next one.
 """
 
 import asyncio
+import os
+import pickle
+import threading
 from typing import Any
 
 import ray
 from ray.actor import ActorHandle
+from ray.util.placement_group import PlacementGroup
 
-Message = tuple[str, str, Any]  # kind (order, step or epoch), trial, content
+Message = tuple[str, int, Any]  # kind (see Dispatcher.hear), crew, content
 
 
 class Mailbox:
+    """Answers pass as bytes, so that this process need not import what they are made of."""
+
     def __init__(self) -> None:
-        self._to_driver: asyncio.Queue[Message] = asyncio.Queue()
-        self._to_trial: dict[str, asyncio.Queue[Any]] = {}
+        self._to_driver: list[Message] = []
+        self._news = asyncio.Event()
+        self._to_crew: dict[int, asyncio.Future[bytes]] = {}
+        self._reserved: dict[int, PlacementGroup] = {}
 
     async def post(self, message: Message) -> None:
-        self._to_driver.put_nowait(message)
+        self._to_driver.append(message)
+        self._news.set()
 
-    async def ask(self, message: Message) -> Any:
-        # A fresh queue: an answer meant for a lost attempt must not reach this one.
-        answers = self._to_trial[message[1]] = asyncio.Queue()
-        self._to_driver.put_nowait(message)
-        return await answers.get()
+    async def ask(self, message: Message) -> bytes:
+        answer = self._to_crew[message[1]] = asyncio.get_running_loop().create_future()
+        await self.post(message)
+        return await answer
 
-    async def answer(self, trial: str, content: Any) -> None:
-        if answers := self._to_trial.pop(trial, None):
-            answers.put_nowait(content)
+    async def answer(self, crew: int, content: bytes) -> None:
+        self._to_crew.pop(crew).set_result(content)
 
-    async def collect(self) -> list[Message]:
-        first = await self._to_driver.get()
-        return [first, *(self._to_driver.get_nowait() for _ in range(self._to_driver.qsize()))]
+    async def collect(self, seconds: float) -> list[Message]:
+        timer = asyncio.get_running_loop().call_later(seconds, self._news.set)
+        await self._news.wait()
+        timer.cancel()
+        self._news.clear()
+        messages, self._to_driver = self._to_driver, []
+        return messages
+
+    async def reserved(self, crew: int, group: PlacementGroup) -> None:
+        self._reserved[crew] = group
+
+    async def gone(self, crew: int, error: str | None) -> None:
+        # A Ray Train run that was killed leaves its cores and GPUs reserved, and its successor waiting.
+        if group := self._reserved.pop(crew, None):
+            ray.util.remove_placement_group(group)
+        await self.post(("gone", crew, error))
+
+    async def forever(self) -> None:
+        await asyncio.Event().wait()
 
 
 def open_mailbox() -> Any:
     # On the driver's own node, which the autoscaler never removes.
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-        ray.get_runtime_context().get_node_id(), soft=False
-    )
-    return ray.remote(Mailbox).options(num_cpus=0, max_concurrency=100_000, scheduling_strategy=here).remote()
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return ray.remote(Mailbox).options(num_cpus=0, max_concurrency=100_000, label_selector=here).remote()
 
 
 class DriverLine:
-    """A trial's end of the line."""
+    """A crew's end of the line."""
 
-    def __init__(self, mailbox: ActorHandle) -> None:
-        self._mailbox = mailbox
+    def __init__(self, mailbox: ActorHandle, crew: int) -> None:
+        self._mailbox, self._crew = mailbox, crew
 
-    def order(self, name: str) -> Any:
-        return ray.get(self._mailbox.ask.remote(("order", name, None)))
+    def die_with_driver(self) -> None:
+        """End this process when the line closes, so that no orphan writes to OUT."""
+        threading.Thread(target=self._wait, args=(self._mailbox.forever.remote(),), daemon=True).start()
+
+    def reserved(self, group: PlacementGroup) -> None:
+        self._mailbox.reserved.remote(self._crew, group)
+
+    def next_order(self, device: str) -> Any:
+        """Also says that the last one is over. None dismisses the crew."""
+        return self._ask("next", device)
 
     def on_step(self, name: str, epochs_done: float) -> None:
-        self._mailbox.post.remote(("step", name, epochs_done))
+        self._mailbox.post.remote(("step", self._crew, epochs_done))
 
     def on_epoch(self, name: str, history: list[Any]) -> bool:
-        return bool(ray.get(self._mailbox.ask.remote(("epoch", name, history))))
+        return bool(self._ask("epoch", history))
+
+    def say(self, text: str) -> None:
+        self._mailbox.post.remote(("say", self._crew, text))
+
+    def report(self, error: Exception) -> None:
+        """A fault that is not the trial's own."""
+        self._wait(self._mailbox.post.remote(("fault", self._crew, error)))
+
+    def _ask(self, kind: str, content: Any) -> Any:
+        return pickle.loads(self._wait(self._mailbox.ask.remote((kind, self._crew, content))))
+
+    def _wait(self, call: Any) -> Any:
+        try:
+            return ray.get(call)
+        except ray.exceptions.RayError:
+            os._exit(1)  # an exception would be recorded as the trial's failure

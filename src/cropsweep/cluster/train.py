@@ -1,7 +1,8 @@
-"""One trial on several workers, under Ray Train."""
+"""A crew of several workers, under Ray Train."""
 
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -10,24 +11,18 @@ from typing import Any
 import ray.train
 import torch
 from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchConfig, TorchTrainer
 
 from cropsweep.cluster.capacity import Allotment
-from cropsweep.studies.plan import TrialOrder
-from cropsweep.studies.trial import Driver, carry_out
 
 
-def train_on_workers(order: TrialOrder, driver: Driver, allotment: Allotment, scratch: Path) -> None:
-    def work() -> None:
-        torch.set_num_threads(allotment.cpus)
-        carry_out(order, driver, get_device() if allotment.gpus else torch.device("cpu"))
-
-    name = uuid.uuid4().hex
-    trainer = TorchTrainer(
+def run_on_workers(work: Callable[[], None], allotment: Allotment, scratch: Path, private: bool) -> None:
+    """`private` is for workers that share this machine, and should open no port to others."""
+    name, backend = uuid.uuid4().hex, "nccl" if allotment.gpus else "gloo"
+    meeting = _FileRendezvous(backend, file=str(scratch / f"{name}.rendezvous"))
+    TorchTrainer(
         work,
-        torch_config=_FileRendezvous(
-            "nccl" if allotment.gpus else "gloo", file=str(scratch / f"{name}.rendezvous")
-        ),
+        torch_config=meeting if private else TorchConfig(backend),
         scaling_config=ray.train.ScalingConfig(
             num_workers=allotment.workers,
             use_gpu=bool(allotment.gpus),
@@ -36,13 +31,9 @@ def train_on_workers(order: TrialOrder, driver: Driver, allotment: Allotment, sc
                 **({"GPU": allotment.gpus} if allotment.gpus else {}),
             },
         ),
-        # Checkpoints go to OUT through the loop; this holds only Ray's own bookkeeping.
+        # Checkpoints go to OUT through the loop. Only Ray Train's controller, on this node, writes here.
         run_config=ray.train.RunConfig(name=name, storage_path=str(scratch)),
-    )
-    try:
-        trainer.fit()
-    except ray.train.WorkerGroupError as error:
-        raise next(iter(error.worker_failures.values())) from None
+    ).fit()
 
 
 @dataclass

@@ -1,9 +1,10 @@
-"""A study's trials on Ray Tune's reused workers."""
+"""Starting crews as Ray Tune trials. Tune finds each one its room, and tells of its end."""
 
 import logging
 import os
-import threading
-from collections.abc import Iterator
+import queue
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,51 +13,139 @@ from unittest.mock import patch
 import ray
 import ray.tune
 from ray.actor import ActorHandle
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from cropsweep.cluster.capacity import Allotment
-from cropsweep.cluster.mailbox import DriverLine, Message, open_mailbox
-from cropsweep.cluster.worker import work_on
-from cropsweep.studies.plan import TrialOrder
-from cropsweep.studies.study import Study
+from cropsweep.cluster.mailbox import DriverLine
+from cropsweep.cluster.node_types import HEAD
 
-_TUNE_SETTINGS = {
+_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # trials write their own history and events
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C stops at once: every epoch is already saved
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # a study resumes from OUT, never from Tune's snapshots
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # the dispatcher hires no more than it needs
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-_RETRIES = 2  # for lost workers only: a trial's own error becomes its result and never reaches Tune
 
 
-def run_on_tune(study: Study, allotment: Allotment, scratch: Path) -> None:
-    mailbox = open_mailbox()
-    line, feed = DriverLine(mailbox), _StudyFeed(study)
+class _Closed(Exception):
+    """Ends Tune's loop. Tune then frees what it has reserved."""
 
-    def trainable(config: dict[str, str]) -> None:
-        work_on(config["trial"], line, allotment, scratch)
 
-    # With several workers this process only waits for Ray Train; a whole core for it could deadlock.
-    share: dict[str, float] = {"memory": 1 << 20}
-    if allotment.workers == 1:
-        share = {"CPU": allotment.cpus, "GPU": allotment.gpus}
-    with patch.dict(os.environ, _TUNE_SETTINGS), _silenced("ray.tune"), feed.answering(mailbox):
-        ray.tune.Tuner(
-            ray.tune.with_resources(trainable, ray.tune.PlacementGroupFactory([share])),
-            tune_config=ray.tune.TuneConfig(
-                search_alg=feed,
-                num_samples=-1,
-                max_concurrent_trials=allotment.trials_at_once,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=ray.tune.RunConfig(
-                name="study",
-                storage_path=str(scratch),
-                verbose=0,
-                failure_config=ray.tune.FailureConfig(max_failures=_RETRIES),
-            ),
-        ).fit()
+@contextmanager
+def hiring(
+    mailbox: ActorHandle, allotment: Allotment, scratch: Path, private: bool
+) -> Iterator[tuple[Callable[[int], None], Callable[[], None]]]:
+    """Run Tune in a thread. Yields a function that starts a crew, and one that raises if Tune has failed."""
+
+    def crew(config: dict[str, int]) -> None:
+        line = DriverLine(mailbox, config["crew"])
+        line.die_with_driver()
+        if allotment.workers == 1:
+            from cropsweep.cluster.worker import work
+
+            work(line, allotment)
+            return
+
+        def work_as_one_of_several() -> None:
+            line.die_with_driver()
+            line.reserved(ray.util.get_current_placement_group())
+            from cropsweep.cluster.worker import work
+
+            work(line, allotment)
+
+        from cropsweep.cluster.train import run_on_workers
+
+        run_on_workers(work_as_one_of_several, allotment, scratch, private)
+
+    share: dict[str, float] = {"CPU": allotment.cpus, "GPU": allotment.gpus}
+    if allotment.workers > 1:
+        # This process only waits for Ray Train. It needs no core, but a node that is not taken away.
+        share = {_own_node(): 0.001}
+    vacancies = _Vacancies()
+    tuner = ray.tune.Tuner(
+        ray.tune.with_resources(crew, ray.tune.PlacementGroupFactory([share])),
+        tune_config=ray.tune.TuneConfig(
+            search_alg=vacancies, num_samples=-1, trial_dirname_creator=lambda trial: trial.trial_id
+        ),
+        run_config=ray.tune.RunConfig(
+            name="study", storage_path=str(scratch), verbose=0, callbacks=[_Departures(mailbox)]
+        ),
+    )
+    with (
+        patch.dict(os.environ, _SETTINGS),
+        _silenced("ray.tune"),
+        _surviving_memory_kills(),
+        ThreadPoolExecutor(1) as thread,
+    ):
+        fitting = thread.submit(tuner.fit)
+
+        def check() -> None:
+            if fitting.done():
+                fitting.result()
+
+        try:
+            yield vacancies.crews.put, check
+        finally:
+            ray.kill(mailbox)  # and with it every crew
+            vacancies.is_closed = True
+
+
+def _own_node() -> str:
+    here = ray.get_runtime_context().get_node_id()
+    resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+    return HEAD if HEAD in resources else next(name for name in resources if name.startswith("node:"))
+
+
+class _Vacancies(Searcher):
+    def __init__(self) -> None:
+        super().__init__(metric="done", mode="max")
+        self.crews: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self.is_closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tune pickles its searcher for restoring, which is never done.
+        return Searcher, ()
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+    def suggest(self, trial_id: str) -> dict[str, int] | None:
+        if self.is_closed:
+            raise _Closed
+        return None if self.crews.empty() else {"crew": self.crews.get()}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        """`_Departures` hears of it too, and with the cause."""
+
+
+class _Departures(ray.tune.Callback):
+    def __init__(self, mailbox: ActorHandle) -> None:
+        self._mailbox = mailbox
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._mailbox.gone.remote(trial.config["crew"], None)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._mailbox.gone.remote(trial.config["crew"], str(trial.get_error()))
+
+
+@contextmanager
+def _surviving_memory_kills() -> Iterator[None]:
+    """Tune gives up the whole experiment when Ray's memory monitor kills one worker. Call that a death."""
+    handle = RayActorManager._actor_task_failed
+
+    def as_death(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, ray.exceptions.RayActorError | ray.exceptions.RayTaskError):
+            exception = ray.exceptions.RayActorError(error_msg=str(exception))
+        handle(manager, tracked_actor_task, exception)
+
+    with patch.object(RayActorManager, "_actor_task_failed", as_death):
+        yield
 
 
 @contextmanager
@@ -68,75 +157,3 @@ def _silenced(name: str) -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-
-
-class _StudyFeed(Searcher):
-    """Gives Tune the study's trials. Searches and final trials share one experiment, and so its workers."""
-
-    def __init__(self, study: Study) -> None:
-        super().__init__(metric="done", mode="max")
-        self._study, self._lock = study, threading.Lock()
-        self._names: dict[str, str] = {}  # by Tune's id
-        self._orders: dict[str, TrialOrder] = {}
-        self._fault: BaseException | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Tune pickles its searcher for restoring, which is never done.
-        return Searcher, ()
-
-    def save(self, checkpoint_path: str) -> None:
-        Path(checkpoint_path).touch()
-
-    def suggest(self, trial_id: str) -> Any:
-        with self._lock:
-            if order := self._study.next_order():
-                name = self._names[trial_id] = order.settings.name
-                self._orders[name] = order
-                return {"trial": name}
-            return Searcher.FINISHED if self._study.is_finished else None
-
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
-        lost = (
-            f"Its worker died {_RETRIES + 1} times, most likely out of memory. "
-            "Lower train.batch_size or train.image_size, or run fewer trials at once with resources.cpus."
-        )
-        with self._lock:
-            name = self._names.pop(trial_id)
-            del self._orders[name]
-            self._study.on_end(name, lost if error else None)
-
-    @contextmanager
-    def answering(self, mailbox: ActorHandle) -> Iterator[None]:
-        """Answer the trials from a thread, so that none waits for Tune's event loop."""
-        thread = threading.Thread(target=self._answer, args=(mailbox,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ray.kill(mailbox)
-            thread.join()
-            if self._fault:
-                raise self._fault
-
-    def _answer(self, mailbox: ActorHandle) -> None:
-        try:
-            while True:
-                messages: list[Message] = ray.get(mailbox.collect.remote())
-                for kind, name, content in messages:
-                    with self._lock:
-                        if name not in self._orders:
-                            continue  # late news of a trial that has ended
-                        if kind == "step":
-                            self._study.on_step(name, content)
-                        elif kind == "epoch":
-                            mailbox.answer.remote(name, self._study.on_epoch(name, content))
-                        else:
-                            mailbox.answer.remote(name, self._orders[name])
-        except ray.exceptions.RayActorError:
-            pass  # the mailbox was closed
-        except Exception as error:
-            # Closing the line fails the waiting trials, which would otherwise wait forever.
-            self._fault = error
-            ray.kill(mailbox)

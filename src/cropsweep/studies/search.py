@@ -12,11 +12,11 @@ from cropsweep.errors import InputError
 from cropsweep.job import Search as Budget
 from cropsweep.records import Epoch, Ledger, Suggestion, TrialResult, TrialSettings
 from cropsweep.runs import Run
+from cropsweep.studies.sampler import draw
 from cropsweep.studies.search_space import Space, distributions, from_point, to_point
 from cropsweep.tasks.table import higher_is_better
 
 _REDUCTION = 3  # each rung lets the best third through
-_RANDOM_TRIALS = 5  # Optuna's default of 10 would leave a short search nothing but chance
 _DRAWS = 200  # that all repeat earlier points before a space counts as exhausted
 _MOST_EARLY_FAILURES = 20
 _STATES = {"done": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -39,11 +39,14 @@ class Search:
         self._distributions = distributions(space)
         self._open: dict[str, tuple[Suggestion, optuna.Trial, TrialSettings]] = {}
         self._interrupted: list[TrialSettings] = []
+        # ASHA judges a score once, but a trial that resumes tells of its last epochs again.
+        self._verdicts: dict[str, list[bool]] = {}
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         last_stage = (unsearched.train.stages or [])[-1]
         self._study = optuna.create_study(
             direction="maximize" if self._better is max else "minimize",
+            sampler=optuna.samplers.RandomSampler(),  # never asked: every point is enqueued
             pruner=optuna.pruners.SuccessiveHalvingPruner(
                 max(1, last_stage.epochs // _REDUCTION**2), _REDUCTION
             ),
@@ -93,10 +96,14 @@ class Search:
         suggestion, trial, settings = self._open[name]
         suggestion.curve = self._curve(history, settings)
         early = len(suggestion.curve) <= (settings.train.stages or [])[-1].epochs / 2
-        return not (self._report(trial, suggestion.curve) and early and self._budget.prune)
+        verdicts = self._verdicts.setdefault(name, [])
+        verdicts += self._report(trial, suggestion.curve, len(verdicts))
+        is_beaten = bool(suggestion.curve) and verdicts[len(suggestion.curve) - 1]
+        return not (is_beaten and early and self._budget.prune)
 
     def on_end(self, name: str, result: TrialResult) -> None:
         suggestion, trial, _ = self._open.pop(name)
+        self._verdicts.pop(name, None)
         self._record(suggestion, result)
         self._tell(trial, suggestion)
         self.save()
@@ -109,8 +116,7 @@ class Search:
     def _replay(self) -> None:
         """Rebuild the sampler's knowledge and ASHA's rungs. A trial's own files outrank the ledger."""
         for suggestion in self.suggestions:
-            self._study.enqueue_trial(to_point(suggestion.values, self.ledger.space))
-            trial = self._study.ask(self._distributions)
+            trial = self._enter(to_point(suggestion.values, self.ledger.space))
             if suggestion.status in {"running", "failed"}:
                 settings, folder = self._settings_for(suggestion.values), self._run.trial(suggestion.trial)
                 suggestion.curve = self._curve(folder.history(), settings)
@@ -138,24 +144,21 @@ class Search:
         )
 
     def _ask_unseen(self) -> optuna.Trial | None:
-        useless = [to_point(suggestion.values, self.ledger.space) for suggestion in self.ledger.suggestions]
+        useless = [suggestion.values for suggestion in self.ledger.suggestions]
         for attempt in range(_DRAWS):
             # Seeded by position, because a restarted sampler with one seed would repeat its first points.
             seed = hash((self._seed, len(self.ledger.suggestions), attempt)) % 2**32
-            self._study.sampler = (
-                optuna.samplers.RandomSampler(seed)
-                if attempt
-                else optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
-            )
-            trial = self._study.ask(self._distributions)
-            if trial.params not in useless and self._is_new_trial(
-                from_point(trial.params, self.ledger.space)
-            ):
-                return trial
-            self._study.tell(trial, state=TrialState.FAIL)
-            useless.append(trial.params)
+            point = draw(self._study, self._distributions, seed, at_random=attempt > 0)
+            values = from_point(point, self.ledger.space)
+            if values not in useless and self._is_new_trial(values):
+                return self._enter(point)
+            useless.append(values)
         self.ledger.exhausted = True
         return None
+
+    def _enter(self, point: dict[str, Any]) -> optuna.Trial:
+        self._study.enqueue_trial(point)
+        return self._study.ask(self._distributions)
 
     def _is_new_trial(self, values: dict[str, Any]) -> bool:
         try:
@@ -175,15 +178,13 @@ class Search:
         best = accumulate((epoch.val[self._metric] for epoch in history), keep_best)
         return [score for score, epoch in zip(best, history, strict=True) if epoch.stage == last_stage]
 
-    def _report(self, trial: optuna.Trial, curve: list[float]) -> bool:
-        """Enter the new scores at their rungs, and say whether ASHA would stop the trial."""
-        reported = trial.user_attrs.get("reported", 0)
-        trial.set_user_attr("reported", len(curve))
-        verdict = False
+    def _report(self, trial: optuna.Trial, curve: list[float], reported: int = 0) -> list[bool]:
+        """Enter the new scores at their rungs, and say of each whether ASHA would stop the trial there."""
+        verdicts = []
         for step, score in enumerate(curve[reported:], reported + 1):
             trial.report(score, step)
-            verdict = trial.should_prune()
-        return verdict
+            verdicts.append(trial.should_prune())
+        return verdicts
 
     def _record(self, suggestion: Suggestion, result: TrialResult) -> None:
         suggestion.status, suggestion.error = result.status, result.error
