@@ -18,7 +18,7 @@ train:
 
 compare:
   ssd: {model: ssd}
-  faster-rcnn: {model: faster-rcnn}
+  faster-rcnn: {model: faster-rcnn, model.stock: true, train.lr: 1e-4}   # at torchvision's sizes
   # The paper does not say which size of YOLOv5 it used.
   yolov5n: {model: yolov5n}
   yolov5s: {model: yolov5s}

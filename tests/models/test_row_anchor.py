@@ -74,7 +74,7 @@ def test_the_losses_are_the_papers():
     divergence = losses.knowledge_distillation(student, teacher)
     np.testing.assert_allclose(divergence, entropy(own, taught, base=2, axis=-1), atol=1e-5)
     np.testing.assert_allclose(losses.structure(student), abs(own[:, 1:] - own[:, :-1]).sum(-1), atol=1e-5)
-    maps = [softmax(x.sum(1).numpy(), (1, 2)) for x in (student, teacher)]
+    maps = [softmax(x.sum(1).numpy() / math.sqrt(4), (1, 2)) for x in (student, teacher)]
     distance = losses.attention_distillation([student] * 4, [teacher] * 4)
     assert distance.item() == pytest.approx(4 * ((maps[0] - maps[1]) ** 2).sum() / 3, rel=1e-4)
 

@@ -16,10 +16,13 @@ OVERRIDES = [
     "model.pretrained=false",
     *(f"compare.{name}.model.pretrained=false" for name in _BASELINES),
     *(f"compare.{name}.model.backbone=test_resnet" for name in ("ssd", "faster-rcnn")),
+    "compare.ssd.model.channels=64",
     *(
         f"compare.faster-rcnn.model.{size}"
         for size in ("channels=32", "hidden=128", "proposals=50", "rois=32")
     ),
+    "compare.faster-rcnn.model.stock=false",
+    "compare.faster-rcnn.train.lr=3e-3",
     "train.image_size=96",
     "train.epochs=12",
     "train.batch_size=8",

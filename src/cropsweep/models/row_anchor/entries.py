@@ -30,5 +30,6 @@ ROW_ANCHOR = (
         lr=1e-3,
         kind="detector",
         train_defaults={"batch_size": 8},
+        review="row_anchor.review",
     ),
 )

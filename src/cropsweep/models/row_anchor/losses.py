@@ -37,7 +37,10 @@ def attention_distillation(students: list[Tensor], teachers: list[Tensor]) -> Te
     """SAD: the squared distance between where each pair of maps looks, as a mean over the batch."""
 
     def attention(features: Tensor) -> Tensor:
-        return features.sum(1, dtype=torch.float32).flatten(1).softmax(1)
+        # At the scale that batch norm gives, one pixel would take all the attention, and this loss's
+        # gradient would drown the others'.
+        sums = features.sum(1, dtype=torch.float32) / math.sqrt(features.shape[1])
+        return sums.flatten(1).softmax(1)
 
     pairs = zip(students, teachers, strict=True)
     return torch.stack(

@@ -17,6 +17,8 @@ _HIDDEN = 256
 _KNOTS = 25  # along each axis, from a whole image before the place to a whole image after it
 _FINE_REACH = 0.06  # of the image: knots are evenly spaced within it, and ever wider apart beyond
 _FEWEST_ROWS = 4  # that a box counts as, so that a sliver cannot swamp the loss
+# Adam moves a weight by about its rate a step: too little to make a sharp peak in a short training.
+_GAIN = 5
 
 
 class RowHead(SlotHead):
@@ -26,7 +28,8 @@ class RowHead(SlotHead):
         self.hidden = nn.Conv2d(channels, _HIDDEN * self._per_side**2, 1)
         self.norm = nn.LayerNorm(_HIDDEN)
         self.classes = nn.Linear(_HIDDEN, classes)
-        self.positions = nn.Linear(_HIDDEN, _KNOTS * 2 * (_KNOTS + 1))
+        self.positions = nn.Linear(_HIDDEN, _KNOTS * 2 * (_KNOTS + 1), bias=False)
+        nn.init.normal_(self.positions.weight, std=0.01 / _GAIN)
 
     def read(self, features: Tensor) -> tuple[Tensor, Tensor]:
         vectors = self.norm(self._by_place(self.hidden(features))).relu()
@@ -36,7 +39,7 @@ class RowHead(SlotHead):
         """The paper's equation 4, as `grid` lays it out. They are interpolated from those at the knots."""
         to_cells = _interpolation(grid.middles(self._cells, points.device) - points[..., :1])
         to_rows = _interpolation(grid.middles(self._rows, points.device) - points[..., 1:])
-        knots = self.positions(vectors).unflatten(-1, (_KNOTS * 2, _KNOTS + 1))
+        knots = self.positions(_GAIN * vectors).unflatten(-1, (_KNOTS * 2, _KNOTS + 1))
         # At first, "none" is as likely as all the cells together.
         rows = torch.cat([knots[..., :-1] @ to_cells.mT, knots[..., -1:] + math.log(self._cells)], -1)
         return (to_rows @ rows.unflatten(-2, (_KNOTS, 2)).flatten(-2)).unflatten(-1, (2, self._cells + 1))
