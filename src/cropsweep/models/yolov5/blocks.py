@@ -32,14 +32,13 @@ class Pointwise(Spatial):
 
     def forward(self, *maps: Tensor, coarse: Tensor | None = None) -> Tensor:
         parts = maps if coarse is None else (coarse, *maps)
-        weights = self.convolution.weight.flatten(1).split([part.shape[1] for part in parts], 1)
-        sums = functional.linear(parts[0].permute(0, 2, 3, 1), weights[0])
+        weights = self.convolution.weight.flatten(1).T.split([part.shape[1] for part in parts])
+        sums = _pixels(parts[0]) @ weights[0]
         if coarse is not None:
-            sums = functional.interpolate(sums.permute(0, 3, 1, 2), scale_factor=2).permute(0, 2, 3, 1)
-        pixels = sums.flatten(0, 2)
+            sums = _pixels(functional.interpolate(_as_map(sums, coarse), scale_factor=2))
         for part, weight in zip(parts[1:], weights[1:], strict=True):
-            pixels = torch.addmm(pixels, part.permute(0, 2, 3, 1).flatten(0, 2), weight.T)
-        return self._activate(pixels.view(sums.shape).permute(0, 3, 1, 2))
+            sums = torch.addmm(sums, _pixels(part), weight)
+        return self._activate(_as_map(sums, maps[0]))
 
 
 class CrossStage(nn.Module):
@@ -48,17 +47,17 @@ class CrossStage(nn.Module):
     def __init__(self, inputs: int, outputs: int, depth: int = 1, residual: bool = False) -> None:
         super().__init__()
         half, self._residual = outputs // 2, residual
-        self.around, self.through = Pointwise(inputs, half), Pointwise(inputs, half)
+        self.enter = Pointwise(inputs, outputs)  # the design's two convolutions, side by side
         self.bottlenecks = nn.ModuleList(
             nn.Sequential(Pointwise(half, half), Spatial(half, half)) for _ in range(depth)
         )
         self.merge = Pointwise(outputs, outputs)
 
     def forward(self, *maps: Tensor, coarse: Tensor | None = None) -> Tensor:
-        deep = self.through(*maps, coarse=coarse)
+        deep, around = self.enter(*maps, coarse=coarse).chunk(2, 1)
         for bottleneck in self.bottlenecks:
-            deep = deep + bottleneck(deep) if self._residual else bottleneck(deep)
-        return self.merge(deep, self.around(*maps, coarse=coarse))
+            deep = bottleneck(deep) + deep if self._residual else bottleneck(deep)
+        return self.merge(deep, around)
 
 
 class PyramidPooling(nn.Module):
@@ -73,3 +72,12 @@ class PyramidPooling(nn.Module):
         for _ in range(3):
             maps.append(functional.max_pool2d(maps[-1], 5, stride=1, padding=2))
         return self.merge(*maps)
+
+
+def _pixels(features: Tensor) -> Tensor:
+    """A row per pixel: a view, where the channels are stored last."""
+    return features.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _as_map(pixels: Tensor, like: Tensor) -> Tensor:
+    return pixels.unflatten(0, (-1, *like.shape[2:])).permute(0, 3, 1, 2)
