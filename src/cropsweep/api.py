@@ -11,11 +11,12 @@ from cropsweep import cache
 from cropsweep.claims import check_out, claimed
 from cropsweep.errors import InputError
 from cropsweep.job_file import JobOverrides, JobSource, LoadedJob, load_job
-from cropsweep.records import AuditSummary, TrialSettings
+from cropsweep.records import AuditSummary, PlannedTrial, TrialSettings
 from cropsweep.runs import Run
 from cropsweep.storage import Location
 from cropsweep.studies.announce import announce_data, describe_settings
 from cropsweep.studies.watcher import Watcher
+from cropsweep.tabular import Table
 
 if TYPE_CHECKING:
     from cropsweep.cluster.capacity import Allotment
@@ -30,8 +31,11 @@ Out = str | os.PathLike[str]
 class Results:
     out: str
     report: str
-    rows: list[dict[str, Any]]  # as in results.csv
+    rows: Table[dict[str, Any]]  # as in results.csv
     failures: dict[str, str]  # the cause of each failed trial, by its name
+
+    def _repr_html_(self) -> str:
+        return self.rows._repr_html_()
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ def run(
             watcher.say(f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {how}.")
             execute(study, loaded.job.resources, allotment, capacity)
             page = _write_report(folder)
-    return Results(str(folder.location), page, result_rows(folder), study.failures)
+    return Results(str(folder.location), page, Table(result_rows(folder)), study.failures)
 
 
 def plan(
@@ -108,9 +112,12 @@ def plan(
         planner = _planner(loaded, allot(loaded.job.resources, capacity), watcher, pack=False)
         study = Study(planner, folder, watcher)
         watcher.say(f"Base: {describe_settings(study.base)}.")
+    parents: dict[str, tuple[str, PlannedTrial]] = {}
+    for parent in study.parents:
+        parents.setdefault(parent.trial, (f"{parent.variant} ({parent.role})", parent))
     known = [
-        PlanEntry(t.variant, t.seed, t.fold + 1, study.settings[t.trial], t.trial in study.finished)
-        for t in study.planned
+        PlanEntry(name, t.seed, t.fold + 1, study.settings[t.trial], t.trial in study.finished)
+        for name, t in [*parents.values(), *((t.variant, t) for t in study.planned)]
     ]
     seeds = loaded.job.repeat.seed_values
     later = [
@@ -134,9 +141,13 @@ def audit(
 
     with cache.holding(), _watching(quiet) as watcher:
         data = loaded.job.data
-        found = auditing.audit(
-            scan(read_source(data, loaded.job.task)), data, loaded.job.repeat.folds, None, watcher.progress
-        )
+        scanned = scan(read_source(data, loaded.job.task))
+        found = auditing.audit(scanned, data, loaded.job.repeat.folds, None, watcher.progress)
+        if found.task in {"detect", "segment"}:
+            from cropsweep.studies import defaults, model_review, variants
+
+            jobs = [variants.variant_job(loaded.tree, v, {}) for v in variants.list_variants(loaded.job)]
+            model_review.review_models(found, jobs, scanned.typical_size, defaults.budget("detect", "cpu"))
         announce_data(found.summary, watcher)
         with claimed(folder, watcher.say):
             _write_audit(found, folder)
@@ -176,9 +187,9 @@ def _watching(quiet: bool) -> AbstractContextManager[Watcher]:
 
 
 def _planner(loaded: LoadedJob, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
-    from cropsweep.studies.plan import Planner
+    from cropsweep.studies.grade_plan import planner_for
 
-    planner = Planner(loaded, allotment.device, watcher.progress, pack)
+    planner = planner_for(loaded, allotment.device, watcher.progress, pack)
     announce_data(planner.audit.summary, watcher)
     return planner
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 import cropsweep
-from cropsweep.commands import sensors, studies, trained
+from cropsweep.commands import sensors, studies, submit, trained
 from cropsweep.errors import ClaimLost, InputError, Unavailable
 
 app = typer.Typer(
@@ -18,13 +18,18 @@ app = typer.Typer(
 )
 for command in (
     studies.run,
+    submit.submit,
     studies.audit,
     studies.status,
     studies.report,
     studies.board,
     trained.predict,
+    trained.evaluate,
+    trained.export,
+    sensors.thermal,
     sensors.fluorescence,
     studies.models,
+    studies.schema,
     studies.demo,
 ):
     app.command()(command)

@@ -6,7 +6,15 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 
 def _refuse_boolean(value: object) -> object:
@@ -25,9 +33,11 @@ Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Whole, Field(ge=16, le=4096)]
-Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Texts = Annotated[
+    list[str], BeforeValidator(_as_list, json_schema_input_type=list[str | float] | str | float)
+]
 Overrides = dict[str, Any]
-TaskName = Literal["classify", "regress", "detect", "segment"]
+TaskName = Literal["classify", "regress", "detect", "segment", "grade"]
 ClassMetric = Literal[
     "macro_f1", "accuracy", "macro_precision", "macro_recall", "mcc", "weighted_kappa", "mae"
 ]
@@ -49,6 +59,21 @@ class Section(BaseModel):
     )
 
 
+class Canopy(Section):
+    """How the plant is told from the background of a thermal image, and its temperatures binned."""
+
+    side: Literal["auto", "warmer", "cooler"] = "auto"
+    threshold: Number | None = None  # °C; without it, the valley of each image's histogram
+    bins: Annotated[list[Number], Field(min_length=2, max_length=101)] = [20, 23, 26, 29, 32, 35]
+
+    @field_validator("bins")
+    @classmethod
+    def _check_rising(cls, bins: list[float]) -> list[float]:
+        if bins != sorted(set(bins)):
+            raise ValueError("give the bins' edges in °C, from lowest to highest")
+        return bins
+
+
 class Data(Section):
     source: str = Field(min_length=1)
     image: str | None = None
@@ -58,11 +83,20 @@ class Data(Section):
     split: list[Fraction] | str | dict[Literal["val", "test"], dict[str, Texts]] | None = None
     leaks: Literal["remove", "keep"] = "remove"
     # The classes from lowest to highest, or true for their natural order.
-    ordered: list[str] | bool = False
+    ordered: list[Annotated[str, WithJsonSchema({"type": ["string", "number"]})]] | bool = False
     # Metadata columns for whose values the report gives separate scores.
     strata: Texts = []
     # Generated images: the report says so beside every figure.
     synthetic: bool = False
+    # For the task grade: each a column of the label table, or a template.
+    thermal: str | None = optional()
+    air_temperature: str | None = optional()
+    annotations: str | None = optional()
+    canopy: Canopy | None = optional()
+
+    @property
+    def is_paired(self) -> bool:
+        return bool(self.thermal or self.annotations)
 
     @field_validator("split")
     @classmethod
@@ -147,6 +181,34 @@ class Train(Section):
         return ("balanced" if weights else "none") if isinstance(weights, bool) else weights
 
 
+class Grader(Section):
+    """What turns thermal features and a segmenter's symptoms into a grade."""
+
+    name: Literal["bp", "svm", "knn", "naive-bayes"] = "bp"
+    inputs: Literal["both", "thermal", "rgb"] | None = None
+    min_contribution: Fraction = 0.03  # of a thermal feature
+    symptoms: Annotated[
+        list[Literal["counts", "areas", "shares"]], BeforeValidator(_as_list), Field(min_length=1)
+    ] = ["counts"]
+    classes: Texts | None = None  # the outlines that count as symptoms
+    masks: Literal["predicted", "labelled"] = "predicted"
+    # Above 1, further segmenters measure the training photos that they did not train on.
+    folds: Annotated[Count, Field(le=20)] | None = None
+    metric: ClassMetric = "macro_f1"
+    # Each method's own: see models/graders.py.
+    k: Count = 3
+    c: Positive | None = None
+    gamma: Positive | None = None
+    hidden: Annotated[list[Annotated[Count, Field(le=4096)]], BeforeValidator(_as_list)] = [30, 14]
+    lr: Positive = 0.01
+    momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.9
+    epochs: Count = 500
+
+    @property
+    def needs_segmenter(self) -> bool:
+        return self.inputs != "thermal" and self.masks == "predicted"
+
+
 class Range(Section):
     """A searched interval: one of `log`, `uniform` or `int`, as [lowest, highest]."""
 
@@ -204,6 +266,7 @@ class Job(Section):
     task: TaskName | None = None
     model: Model = Model()
     train: Train = Train()
+    grader: Grader | None = optional()
     compare: dict[str, Overrides] = {}
     ablate: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     search: Search | None = None

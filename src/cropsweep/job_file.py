@@ -28,9 +28,11 @@ _SECTIONS: dict[str, type[schema.Section]] = {
     "train": schema.Train,
     "augment": schema.Augment,
     "stages": schema.Stage,
+    "canopy": schema.Canopy,
     "search": schema.Search,
     "repeat": schema.Repeat,
     "resources": schema.Resources,
+    "grader": schema.Grader,
 }
 
 
@@ -165,11 +167,8 @@ def _parse_override(text: str) -> Tree:
     if not (key and equals and value):
         raise InputError(f"'{text}' is not a setting. Write key=value, such as train.epochs=10.")
     # These are text whatever they look like: {id}.jpg is a template, not a broken YAML map.
-    if (
-        key in {"data.source", "data.image", "data.label", "data.group"}
-        and value[:1] not in "'\""
-        and value != "null"
-    ):
+    texts = ("source", "image", "label", "group", "thermal", "air_temperature", "annotations")
+    if key in {f"data.{name}" for name in texts} and value[:1] not in "'\"" and value != "null":
         return {key: value}
     return {key: _parse_yaml(value, f"'{text}'")}
 

@@ -70,6 +70,8 @@ def _assign(tree: Tree, path: list[str], value: Any) -> None:
         path = [*path[:2], ".".join(path[2:])]
     if path == ["model"] and isinstance(value, str):
         value = {"name": value}
+    if path == ["grader"] and isinstance(value, str):  # all graders share their features' settings
+        path = ["grader", "name"]
 
     node: Any = tree
     for depth, step in enumerate(path):

@@ -4,12 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from cropsweep.job import Job, Metric, Model, Train, optional
+from cropsweep.job import Canopy, Grader, Job, Metric, Model, Train, optional
 
 # Raise this, and migrate in runs.py, when a stored record stops being readable as it is.
 FORMAT = 1
 
 Scores = dict[str, float]
+SEGMENTER = "segmenter"  # the role of the parent that a grader predicts with
 
 
 class Record(BaseModel):
@@ -99,6 +100,29 @@ class Calibration(Record):
     threshold: float | None = None  # the lowest confidence at which an object is reported
 
 
+class Grading(Record):
+    grader: Grader
+    canopy: Canopy | None  # None without thermal images
+    symptoms: list[str]  # the segmenter's classes; none without photos
+    segmenters: list[str]  # the parent trials, first the one that measures new photos
+
+
+class Feature(Record):
+    """As the training data shows it."""
+
+    name: str
+    source: str  # thermal or symptom
+    mean: float
+    sd: float
+    correlation: float
+    contribution: float
+    kept: bool
+
+
+class FeatureTable(Stored):
+    features: list[Feature]
+
+
 class TrialSettings(Stored):
     """A trial with nothing left to derive. `train.stages` is always set, each with its rate."""
 
@@ -115,6 +139,7 @@ class TrialSettings(Stored):
     weights: str | None  # the pretrained weights' tag
     train: Train
     preprocessing: Preprocessing
+    grading: Grading | None = optional()
 
 
 class Epoch(Record):
@@ -164,6 +189,12 @@ class PlannedTrial(Record):
     trial: str
 
 
+class PlannedParent(PlannedTrial):
+    """A trial that the variant's own trial builds on."""
+
+    role: str
+
+
 class Suggestion(Record):
     number: int  # from 0
     values: dict[str, Any]  # by dotted key
@@ -200,3 +231,4 @@ class Manifest(Stored):
     variants: list[Variant]  # the base comes first
     trials: list[PlannedTrial]  # a searched variant's trials appear once it has a winner
     searches: list[PlannedSearch] = []
+    parents: list[PlannedParent] = []

@@ -19,6 +19,8 @@ from cropsweep.records import (
     FORMAT,
     AuditSummary,
     Epoch,
+    Feature,
+    FeatureTable,
     Ledger,
     Manifest,
     Stored,
@@ -38,6 +40,15 @@ class Predictions:
     images: list[str]
     labels: np.ndarray  # the true class of each image, as an index
     probabilities: np.ndarray  # (images, classes)
+
+
+@dataclass(frozen=True)
+class SeenImage:
+    """Enough of a training or validation image to know its copies by."""
+
+    image: str
+    digest: str
+    jpeg: bytes | None  # a thumbnail; a very large dataset keeps only some
 
 
 class _History(Stored):
@@ -78,6 +89,14 @@ class TrialFolder:
     def write_history(self, epochs: list[Epoch]) -> None:
         _write(self.location / "history.json", _History(epochs=epochs))
 
+    def features(self) -> list[Feature]:
+        """A grader's."""
+        table = _read(self.location / "features.json", FeatureTable)
+        return table.features if table else []
+
+    def write_features(self, features: list[Feature]) -> None:
+        _write(self.location / "features.json", FeatureTable(features=features))
+
     def predictions(self) -> Predictions:
         header, *rows = self.prediction_rows()
         index = {column.removeprefix("p_"): number for number, column in enumerate(header[3:])}
@@ -112,6 +131,14 @@ class TrialFolder:
             (header, *rows), renamed = self.prediction_rows(), dict(zip(known, images, strict=True))
             self.write_prediction_rows(header, ([renamed[image], *rest] for image, *rest in rows))
 
+    def heatmaps(self) -> pa.Table | None:
+        """Grad-CAM of a few test images, if the trial stored any: see tasks/heatmaps.py."""
+        file = self.location / "heatmaps.parquet"
+        return _read_table(file) if file.is_file() else None
+
+    def write_heatmaps(self, heatmaps: pa.Table) -> None:
+        _write_table(self.location / "heatmaps.parquet", heatmaps)
+
     def matches(self) -> pa.Table:
         """Every true and every found object of the test images: see tasks/matching.py."""
         return _read_table(self.location / "matches.parquet")
@@ -141,11 +168,17 @@ class Run:
             manifest = self.manifest()
             ledgers = [search.ledger for search in manifest.searches]
             with read_early(self.location / "searches" / f"{name}.json" for name in ledgers):
-                finals = [planned.trial for planned in manifest.trials]
-                tried = [s.trial for name in ledgers if (found := self.ledger(name)) for s in found.suggestions]
-                files = [f"{t}/{kind}.json" for t in finals + tried for kind in ("settings", "result", "history")]
+                finals = [planned.trial for planned in [*manifest.trials, *manifest.parents]]
+                tried = [
+                    s.trial for name in ledgers if (found := self.ledger(name)) for s in found.suggestions
+                ]
+                files = [
+                    f"{t}/{kind}.json" for t in finals + tried for kind in ("settings", "result", "history")
+                ]
                 if predictions:
-                    files += [f"{t}/{name}" for t in finals for name in ("predictions.csv", "matches.parquet")]
+                    files += [
+                        f"{t}/{name}" for t in finals for name in ("predictions.csv", "matches.parquet")
+                    ]
                 with read_early(self.location / "trials" / file for file in files):
                     yield
 
@@ -187,6 +220,24 @@ class Run:
     def write_thumbnails(self, jpegs: Mapping[str, bytes]) -> None:
         table = pa.table({"image": list(jpegs), "jpeg": pa.array(jpegs.values(), pa.large_binary())})
         _write_table(self._records / "thumbnails.parquet", table)
+
+    def seen_images(self) -> list[SeenImage]:
+        """The images that some trial may have learnt from. Early runs kept no such record."""
+        file = self._records / "seen.parquet"
+        return [SeenImage(**row) for row in _read_table(file).to_pylist()] if file.is_file() else []
+
+    def write_seen_images(self, seen: Iterable[SeenImage]) -> None:
+        _write_table(self._records / "seen.parquet", pa.Table.from_pylist([vars(one) for one in seen]))
+
+    def parts(self, fold: int) -> dict[str, str]:
+        """Each image's part in this fold, from split.csv."""
+        header, *rows = parse_csv((self.location / "split.csv").read_bytes().decode("utf-8-sig", "replace"))
+        column = next((name for name in (f"fold_{fold + 1}", "split") if name in header), None)
+        if column is None or any(len(row) != len(header) for row in rows):
+            raise InputError(
+                f"{self.location / 'split.csv'} has been changed. Run the job again to restore it."
+            )
+        return {row[0]: row[header.index(column)] for row in rows}
 
     def write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         (self.location / name).write_bytes(csv_text(header, rows).encode())

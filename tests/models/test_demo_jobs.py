@@ -23,7 +23,8 @@ def variants(file, overrides=()):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("mungbean", 1 + 9 + 9), ("rice", 1 + 6 + 5), ("coffee", 1 + 2 + 2)]
+    ("name", "count"),
+    [("mungbean", 1 + 9 + 9), ("rice", 1 + 6 + 5), ("grape", 1 + 4 + 3), ("coffee", 1 + 2 + 2)],
 )
 def test_every_variant_of_a_study_names_a_real_model(name, count):
     jobs = variants(demo.job_file(name))
@@ -40,7 +41,10 @@ def test_rice_baselines_transfer_or_not_as_in_the_paper():
 def test_a_demo_keeps_every_variant_and_needs_no_download(name, folder):
     file, overrides = demo.prepare(name, folder)
     jobs = variants(file, overrides)
-    assert jobs.keys() == variants(file).keys()
+    # The tomato demo has three shallower backbones, and so other names for them.
+    assert [n.partition("backbone=")[0] for n in jobs] == [
+        n.partition("backbone=")[0] for n in variants(file)
+    ]
     for job in jobs.values():
         assert job.data.synthetic and "synthetic" in job.data.source and Path(job.data.source).exists()
         assert not describe(job.model).pretrained

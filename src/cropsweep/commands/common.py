@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from cropsweep.tabular import aligned
+
 JobArgument = Annotated[str, typer.Argument(metavar="JOB.yaml|SOURCE", help="A job file or a dataset.")]
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value]...", help="Such as train.epochs=5.")
@@ -14,10 +16,4 @@ OutOption = Annotated[str | None, typer.Option(help="A folder or s3:// address. 
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    def text(cell: object) -> str:
-        return "" if cell is None else f"{cell:.4f}" if isinstance(cell, float) else str(cell)
-
-    lines = [list(header), *([text(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    print(aligned(header, rows))

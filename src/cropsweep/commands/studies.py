@@ -1,5 +1,6 @@
 """Running a study, and looking at it."""
 
+import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -75,8 +76,15 @@ def models() -> None:
     print("Any timm classifier's name works too.")
 
 
+def schema() -> None:
+    """Print the JSON Schema of job files, for your editor."""
+    from cropsweep.job_schema import job_schema
+
+    print(json.dumps(job_schema(), indent=1))
+
+
 def demo(
-    name: Annotated[str, typer.Argument(help="leaves, mungbean or rice.")] = "leaves",
+    name: Annotated[str, typer.Argument(help="leaves, mungbean, rice, grape or tomato.")] = "leaves",
     out: Annotated[Path, typer.Option(help="Where the images and the run go.")] = Path("runs/demo"),
 ) -> None:
     """Run a small study on synthetic images. Nothing is downloaded."""

@@ -95,7 +95,7 @@ class Audit:
 
     def pack(self, height: int, width: int, progress: Progress | None = None) -> Path:
         """The pack of all rows, fitted inside this size. It is built if the cache lacks it."""
-        return _ensure_pack(self.files, self.facts, (height, width), progress or _silent)
+        return ensure_pack(self.files, self.facts, (height, width), progress or _silent)
 
 
 def audit(
@@ -116,10 +116,33 @@ def audit(
     for column in data.strata:
         require_column(column, scanned, "data.strata")
 
+    files, facts, problems = usable_files(scan, pack_size, progress)
+    samples = [file.sample for file in files]
+    classes = _occurring(classes, samples, table.task)
+
+    copies = _copies(files, progress)
+    links = [
+        *((copy.first, copy.second) for copy in copies),
+        *link_equal(declared[sample.image] for sample in samples),
+        *link_equal(roboflow_sources(samples)),
+        *link_equal(sample.thermal for sample in samples),
+    ]
+    groups = merge(len(samples), links)
+    splitter = Splitter(rule, samples, classes, groups)
+    # A fold that cannot be made is reported now, not after others have trained.
+    for fold in range(folds):
+        splitter.split(fold, data.leaks)
+    return Audit(data, table.format, table.task, classes, files, facts, copies, groups, splitter, problems)
+
+
+def usable_files(
+    scan: Scan, pack_size: tuple[int, int] | None, progress: Progress
+) -> tuple[list[ImageFile], dict[str, Facts], list[Problem]]:
+    """The files that decode, in the order of a pack's rows, with their facts and all the problems."""
     candidates = sorted(scan.files, key=_content_order)
     facts = recall_facts(list({file.digest for file in candidates}))
     if pack_size:
-        _ensure_pack(candidates, facts, pack_size, progress)
+        ensure_pack(candidates, facts, pack_size, progress)
     else:
         unseen = _distinct(file for file in candidates if file.digest not in facts)
         deque(read_images(unseen, facts, None, progress), maxlen=0)
@@ -129,21 +152,7 @@ def audit(
         unreadable(file.sample, reason) for file in scan.files if (reason := facts[file.digest].unreadable)
     ]
     check_enough_usable(len(files), problems)
-    samples = [file.sample for file in files]
-    classes = _occurring(classes, samples, table.task)
-
-    copies = _copies(files, progress)
-    links = [
-        *((copy.first, copy.second) for copy in copies),
-        *link_equal(declared[sample.image] for sample in samples),
-        *link_equal(roboflow_sources(samples)),
-    ]
-    groups = merge(len(samples), links)
-    splitter = Splitter(rule, samples, classes, groups)
-    # A fold that cannot be made is reported now, not after others have trained.
-    for fold in range(folds):
-        splitter.split(fold, data.leaks)
-    return Audit(data, table.format, table.task, classes, files, facts, copies, groups, splitter, problems)
+    return files, facts, problems
 
 
 def _silent(what: str, done: int, total: int) -> None:
@@ -166,7 +175,7 @@ def _readable(files: Iterable[ImageFile], facts: dict[str, Facts]) -> list[Image
     return [file for file in files if not (file.digest in facts and facts[file.digest].unreadable)]
 
 
-def _ensure_pack(
+def ensure_pack(
     files: Sequence[ImageFile], facts: dict[str, Facts], size: tuple[int, int], progress: Progress
 ) -> Path:
     def path_of_readable() -> Path:

@@ -42,6 +42,10 @@ def recall_thumbnails(digests: Sequence[str]) -> list[bytes]:
     return _recall_all("thumbnail", digests)
 
 
+def recall_signatures(digests: Sequence[str]) -> list[bytes]:
+    return _recall_all("signature", digests)
+
+
 def find_copy_pairs(digests: Sequence[str], progress: Progress) -> list[tuple[int, int, str]]:
     """Pairs of indices into the distinct, sorted `digests`, each with the evidence for it."""
     key = _key("copies", hashlib.sha256("".join(digests).encode()).hexdigest())
@@ -51,7 +55,7 @@ def find_copy_pairs(digests: Sequence[str], progress: Progress) -> list[tuple[in
         def searched(done: int) -> None:
             progress("Finding copies", done, len(digests))
 
-        found = copies.find_copies(_recall_all("signature", digests), searched)
+        found = copies.find_copies(recall_signatures(digests), searched)
         searched(len(digests))
         entry = json.dumps([(int(pair.first), int(pair.second), pair.detail) for pair in found]).encode()
         memo.remember({key: entry})

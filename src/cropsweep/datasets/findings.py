@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 LARGE_GROUP = 0.2
 # Losing more than this share of the training images is a reason to split afresh.
 LARGE_LOSS = 0.25
+# Problems that leave a row in use, but not as its author may expect.
+_NOTED = {
+    "one thermal peak": "one peak in the thermal histogram, so all of it counts as canopy",
+    "canopy on the other side": "a canopy on the other side of the thermal valley from most",
+    "no annotations": "no usable file of outlines, and so no part in training or scoring the segmenter",
+}
 
 
 def findings_of(audit: Audit, clues: list[Clue]) -> list[str]:
@@ -28,6 +34,7 @@ def findings_of(audit: Audit, clues: list[Clue]) -> list[str]:
 def warnings_of(audit: Audit, conflicts: list[list[int]], clues: list[Clue]) -> list[str]:
     return [
         *_file_warnings(audit, conflicts),
+        *_noted_warnings(audit),
         *_leak_warnings(audit),
         *_held_out_warnings(audit),
         *_scarce_class_warnings(audit),
@@ -138,6 +145,12 @@ def _file_warnings(audit: Audit, conflicts: list[list[int]]) -> Iterator[str]:
             f"{first.image} ('{label_text(first)}') and {second.image} ('{label_text(second)}'). "
             "problems.csv lists them; correct the labels."
         )
+
+
+def _noted_warnings(audit: Audit) -> Iterator[str]:
+    for kind, phrase in _NOTED.items():
+        if count := sum(problem.problem == kind for problem in audit.problems):
+            yield f"{counted(count, 'image has', 'images have')} {phrase}. See problems.csv."
 
 
 def _scarce_class_warnings(audit: Audit) -> Iterator[str]:

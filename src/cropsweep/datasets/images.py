@@ -84,7 +84,7 @@ def _walk(folder: Path, prefix: str, visited: tuple[Path, ...]) -> Iterator[str]
             yield prefix + entry.name
 
 
-def upright_size(path: Path) -> tuple[int, int]:
+def upright_size(path: Path | bytes) -> tuple[int, int]:
     """Width and height as a viewer shows them, from the header alone."""
     with _opened(path) as image:
         return (image.height, image.width) if _orientation(image) >= 5 else image.size

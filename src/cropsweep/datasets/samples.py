@@ -31,6 +31,9 @@ class Sample:
     metadata: dict[str, str] = field(default_factory=dict)  # a table's other columns
     shapes: list[Shape] = field(default_factory=list)
     value: float | None = None  # a measured label; `label` is then its band of values
+    thermal: Path | None = None
+    air_temperature: float | None = None  # °C
+    annotated: bool = True  # False where a graded photo has no outlines, so `shapes` says nothing
 
 
 @dataclass

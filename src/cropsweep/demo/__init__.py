@@ -9,7 +9,7 @@ from pathlib import Path
 from cropsweep.errors import InputError, suggest
 
 # Each is a module here, with `draw(folder)`, `SOURCE` and `OVERRIDES`, and a file in jobs/.
-NAMES = ("leaves", "mungbean", "rice")
+NAMES = ("leaves", "mungbean", "rice", "grape", "tomato")
 
 
 def prepare(name: str, folder: Path) -> tuple[Path, list[str]]:

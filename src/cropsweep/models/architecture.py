@@ -27,6 +27,7 @@ class Architecture:
     kind: Kind = "classifier"
     coco_source: str | None = None
     train_defaults: dict[str, Any] = field(default_factory=dict)  # `batch_size` and `mosaic`
+    review: str | None = None  # a module whose `review(options, boxes)` gives sentences for the audit
 
     @property
     def options(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 import torch
 from timm.models.vision_transformer import Block
@@ -171,6 +172,8 @@ def _global_branch(options: DroughtNetOptions, image_size: tuple[int, int]) -> t
 
 
 class Branches(nn.Module):
+    explained_branches: ClassVar = {"local branch": "lfem", "global branch": "gfem"}  # for Grad-CAM
+
     def __init__(self, options: DroughtNetOptions, image_size: tuple[int, int]) -> None:
         super().__init__()
         self.lfem, local_features = _local_branch(options)

@@ -31,12 +31,11 @@ AUGMENTATIONS = {
 
 
 def methods_paragraphs(
-    study: Study, audit: AuditSummary | None, evidence: Evidence, scoring: list[str]
+    study: Study, audit: AuditSummary | None, evidence: Evidence, training: list[str], scoring: list[str]
 ) -> list[str]:
-    base = study.entries[0].settings
     paragraphs = [
         _data(study, audit),
-        (_training(study, base) if base else []) + _variants(study) + _search(study),
+        training + _variants(study) + _search(study),
         scoring + _evaluation(study, evidence),
     ]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
@@ -69,7 +68,7 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
     return sentences
 
 
-def _training(study: Study, settings: TrialSettings) -> list[str]:
+def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
     train, model = settings.train, settings.model
     given = {key: value for key, value in model.options.items() if value is not None}
     options = f" ({_settings(given)})" if given else ""

@@ -13,6 +13,7 @@ from cropsweep.reporting import sections
 from cropsweep.reporting.blocks import SYNTHETIC, Chart, Section, Table, Text
 from cropsweep.reporting.comparison import Comparison
 from cropsweep.reporting.figure_files import FORMATS, chart_files, stamp
+from cropsweep.reporting.heatmaps import heatmap_section
 from cropsweep.reporting.methods import methods_paragraphs
 from cropsweep.reporting.pages import data_uri, render
 from cropsweep.reporting.results import write_results
@@ -31,6 +32,7 @@ TASK_REPORTS = {
     "regress": ("regression", "ValueReport"),
     "detect": ("objects", "ObjectReport"),
     "segment": ("objects", "ObjectReport"),
+    "grade": ("grading", "GradeReport"),
 }
 
 
@@ -55,14 +57,16 @@ def _write_report(run: Run) -> Location:
     task = task_report(study)
     evidence = task.evidence()
     comparison = Comparison(study, evidence)
+    methods = methods_paragraphs(study, audit, evidence, task.training(), task.methods())
     parts = [
         *comparison.sections(),
         sections.failure_section(study),
         *task.sections(),
+        heatmap_section(task),
         sections.curve_section(study),
         search_section(study),
         sections.data_section(study, audit),
-        Section("Methods", list(map(Text, methods_paragraphs(study, audit, evidence, task.methods())))),
+        Section("Methods", list(map(Text, methods))),
     ]
 
     data = study.manifest.job.data

@@ -35,6 +35,8 @@ class Entry:
     def label(self) -> str:
         """The name, with what it does not tell: which model the base is, and whether the split leaks."""
         notes = ["leaky split"] if self.leaky else []
+        if self.settings and self.settings.grading and self.settings.grading.grader.masks == "labelled":
+            notes += ["true masks"] * ("mask" not in self.name)
         if self.variant.kind == "base" and self.settings and self.settings.model.name not in self.name:
             notes.insert(0, self.settings.model.name)
         return f"{self.name} ({', '.join(notes)})" if notes else self.name

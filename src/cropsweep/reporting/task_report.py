@@ -11,6 +11,7 @@ import numpy as np
 from cropsweep.errors import InputError
 from cropsweep.reporting.blocks import Section, Table
 from cropsweep.reporting.comparison import Evidence
+from cropsweep.reporting.methods import training_sentences
 from cropsweep.reporting.statistics import Estimate, group_draws, interval
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.wording import MEASURES, MISSING
@@ -40,6 +41,11 @@ class TaskReport(ABC):
 
     @abstractmethod
     def sections(self) -> list[Section]: ...
+
+    def training(self) -> list[str]:
+        """Sentences for the methods section, on how the base was trained."""
+        base = self.study.entries[0].settings
+        return training_sentences(self.study, base) if base else []
 
     def methods(self) -> list[str]:
         """Sentences for the methods section, on how the task is scored."""

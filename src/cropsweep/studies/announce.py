@@ -1,6 +1,6 @@
 """What a run says before it trains: the data it found, and the settings it derived."""
 
-from cropsweep.datasets.phrases import class_noun, counted
+from cropsweep.datasets.phrases import class_noun, counted, listed
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.studies.watcher import Watcher
 
@@ -16,6 +16,11 @@ def announce_data(audit: AuditSummary, watcher: Watcher) -> None:
 
 
 def describe_settings(settings: TrialSettings) -> str:
+    if grading := settings.grading:
+        grader = grading.grader
+        inputs = ["thermal features"] * bool(grading.canopy)
+        inputs += [f"the {listed(grader.symptoms)} of {grader.masks} masks"] * bool(grading.symptoms)
+        return f"{grader.name} on {listed(inputs)}"
     train, (height, width) = settings.train, settings.preprocessing.image_size
     stages = ", then ".join(
         f"{stage.epochs} epochs at lr {stage.lr:.3g}"

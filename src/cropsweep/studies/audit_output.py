@@ -1,11 +1,16 @@
 """Writes an audit into OUT."""
 
+from itertools import zip_longest
+
 import pyarrow as pa
 
 from cropsweep.datasets.audit import Audit
 from cropsweep.datasets.facts import recall_thumbnails
 from cropsweep.datasets.groups import require_column
-from cropsweep.runs import Run
+from cropsweep.runs import Run, SeenImage
+
+# At about 4 kB each. Beyond these, `evaluate` knows an image's exact copies only.
+MOST_SEEN_THUMBNAILS = 20_000
 
 
 def write_audit(audit: Audit, run: Run) -> None:
@@ -26,6 +31,7 @@ def write_audit(audit: Audit, run: Run) -> None:
     run.write_csv("problems.csv", ["image", "problem", "detail"], problems)
     run.write_samples(_sample_table(audit).take(by_name))
     run.write_thumbnails(_thumbnails(audit, parts))
+    run.write_seen_images(_seen_images(audit, parts))
     # Last, so that an OUT with a summary has all that the summary refers to.
     run.write_audit(audit.summary)
 
@@ -59,3 +65,10 @@ def _thumbnails(audit: Audit, parts: list[list[str]]) -> dict[str, bytes]:
         if "test" in roles or file.sample.image in shown
     }
     return dict(zip(digests, recall_thumbnails(list(digests.values())), strict=True))
+
+
+def _seen_images(audit: Audit, parts: list[list[str]]) -> list[SeenImage]:
+    """Files are in the order of their digests, so the first ones are a random sample."""
+    files = [file for file, *roles in zip(audit.files, *parts, strict=True) if set(roles) != {"test"}]
+    jpegs = recall_thumbnails([file.digest for file in files[:MOST_SEEN_THUMBNAILS]])
+    return [SeenImage(file.sample.image, file.digest, jpeg) for file, jpeg in zip_longest(files, jpegs)]

@@ -25,6 +25,7 @@ from cropsweep.overrides import merged
 from cropsweep.records import Preprocessing, TrialSettings, Variant
 from cropsweep.storage import Location
 from cropsweep.studies import defaults
+from cropsweep.studies.model_review import review_models
 from cropsweep.studies.task_checks import check_objects_in_every_part, check_suits_task, named_task
 from cropsweep.studies.variants import list_variants, variant_job
 from cropsweep.tasks.table import TASKS
@@ -60,18 +61,22 @@ def fingerprint(*parts: Any) -> str:
 class Planner:
     """Reads and audits the job's data, then names the trials on it."""
 
-    def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
+    def __init__(
+        self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True, network_task: str = ""
+    ) -> None:
+        """`network_task` is what the job's model learns, where that is not the table's own label."""
         self._progress, self._accelerated = progress, device != "cpu"
         self._model_digest = cache(own.trust)
         self.variants = list_variants(loaded.job)
         table = read_source(loaded.job.data, named_task(loaded.job))
-        self._budget = budget = defaults.budget(table.task, device)
-        self._tree = merged(defaults.task_settings(table.task, budget), loaded.tree)
+        self._task = network_task or table.task
+        self._budget = budget = defaults.budget(self._task, device)
+        self._tree = merged(defaults.task_settings(self._task, budget), loaded.tree)
         self.job = validate(self._tree, "The job")
         # Mistakes in the job surface before the slow look at its images.
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
         for job in jobs:
-            check_suits_task(job, table.task)
+            check_suits_task(job, self._task)
         base_model = registry.describe(jobs[0].model)
 
         scanned = scan(table)
@@ -81,13 +86,15 @@ class Planner:
         fitted = ((frame, frame) if frame else shape) if pack else None
         self.audit = audit(scanned, self.job.data, self.job.repeat.folds, fitted, progress)
         check_objects_in_every_part(self.audit)
+        review_models(self.audit, jobs, self._typical_size, budget)
         self._pack = cache(self.audit.pack)  # naming a pack hashes every row
         self._part_digest = cache(self._digest_part)
         self._deep_range = cache(
             lambda fold, leaks: self.audit.deep_range(self.audit.split(fold, leaks).train)
         )
         # Every variant gets the base's budget, so that a comparison changes only what it names.
-        self._train_images = len(self.audit.split(0, self.job.data.leaks).train)
+        training = self.audit.split(0, self.job.data.leaks).train
+        self._train_images = sum(self.audit.samples[row].annotated for row in training) or len(training)
         self._epochs = defaults.default_epochs(self._train_images, base_model.pretrained, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
@@ -103,14 +110,14 @@ class Planner:
         facts, leaks = registry.describe(job.model), job.data.leaks
         shape = defaults.image_shape(job.train, facts, self._typical_size, self._budget)
         train = defaults.resolve_train(job.train, facts, shape, self._epochs, self._train_images)
-        check_suits_task(job, self.audit.task)
+        check_suits_task(job, self._task)
         self._check(job, train.batch_size or 0)
         purpose: Literal["final", "search"] = "search" if search else "final"
         settings = TrialSettings(
             name="",
             fingerprint="",
             purpose=purpose,
-            task=self.audit.task,
+            task=self._task,
             classes=self.audit.outputs,
             ordered=bool(job.data.ordered),
             seed=seed,
@@ -142,6 +149,14 @@ class Planner:
         words += [f"fold{fold + 1}"] if self.job.repeat.folds > 1 else []
         return settings.model_copy(update={"name": "-".join([*words, digest[:12]]), "fingerprint": digest})
 
+    def parents(self, settings: TrialSettings) -> dict[str, TrialSettings]:
+        """The trials that this one builds on, by their role."""
+        return {}
+
+    def network(self, settings: TrialSettings) -> TrialSettings:
+        """What the job's `model` and `train` came to, for this trial."""
+        return settings
+
     def check_ready(self, settings: TrialSettings) -> None:
         """Refuse now what would otherwise fail on a worker, perhaps hours into the study."""
         model, size = settings.model, settings.preprocessing.image_size
@@ -161,14 +176,23 @@ class Planner:
         for rows in (split.train, split.val, test_rows):
             labels[rows] = self.audit.labels[rows]
         pack = Location.of(self._pack(*settings.preprocessing.fitted_size, self._progress))
-        images = self.test_images(settings.fold) if settings.purpose == "final" else []
+        images = self.test_images(settings) if settings.purpose == "final" else []
         code = own.source(settings.model) if settings.model.sha256 else None
         return TrialOrder(
-            settings, out, pack, labels, self.audit.sizes, split.train, split.val, test_rows, images, model_source=code
+            settings,
+            out,
+            pack,
+            labels,
+            self.audit.sizes,
+            split.train,
+            split.val,
+            test_rows,
+            images,
+            model_source=code,
         )
 
-    def test_images(self, fold: int) -> list[str]:
-        return [self.audit.samples[row].image for row in self.audit.split(fold, "remove").test]
+    def test_images(self, settings: TrialSettings) -> list[str]:
+        return [self.audit.samples[row].image for row in self.audit.split(settings.fold, "remove").test]
 
     def _label_scale(self, fold: int, leaks: Leaks) -> tuple[float, float] | None:
         if self.audit.task != "regress":

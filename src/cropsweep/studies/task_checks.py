@@ -9,6 +9,8 @@ from cropsweep.tasks.table import TASKS
 
 def named_task(job: Job) -> str | None:
     """The task that the job states, or that its detector or segmenter implies. None leaves it to the data."""
+    if job.data.is_paired and not job.task:
+        return "grade"
     if job.task or "name" not in job.model.model_fields_set:
         return job.task
     return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind or "")
@@ -30,6 +32,7 @@ def check_suits_task(job: Job, task: str) -> None:
     if task == "classify" and train.metric in {"weighted_kappa", "mae"} and not job.data.ordered:
         raise InputError(f"train.metric: {train.metric} needs ordered classes. Set data.ordered.")
     idle = {
+        "grader": job.grader and job.task != "grade",
         "train.tiles": (train.tiles or 1) > 1 and not kind.has_objects,
         "train.augment.mosaic": train.augment.mosaic and not kind.has_objects,
         "train.label_smoothing": train.label_smoothing and task != "classify",

@@ -11,6 +11,7 @@ from cropsweep.datasets.batches import Batch, ImageBatches
 from cropsweep.records import Calibration, Scores
 from cropsweep.runs import Predictions, TrialFolder
 from cropsweep.tasks.class_metrics import confusion, scores
+from cropsweep.tasks.explain import explain_classes
 from cropsweep.tasks.pictures import MOST_SAMPLES, confusion_picture, contact_sheet, short_labels
 from cropsweep.tasks.task import Examples, Outputs, Picture
 
@@ -40,7 +41,7 @@ class Classify:
             examples.train_rows,
             examples.device,
         )
-        self._settings, self._labels = settings, labels
+        self._examples, self._settings, self._labels = examples, settings, labels
         self.calibration = Calibration()
         self.batches = ImageBatches(
             examples.pack, rows, settings.preprocessing, settings.train.augment, settings.seed, device
@@ -83,6 +84,9 @@ class Classify:
     def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
         predictions = Predictions(images, self._labels[rows], np.stack(outputs))
         folder.write_predictions(predictions, self._settings.classes)
+
+    def explain(self, model: nn.Module, outputs: Outputs, rows: np.ndarray, folder: TrialFolder) -> None:
+        explain_classes(model, self._examples, np.stack(outputs), rows, folder)
 
     def pictures(self, outputs: Outputs, rows: np.ndarray) -> list[Picture]:
         names, shown = short_labels(self._settings.classes), rows[:MOST_SAMPLES]

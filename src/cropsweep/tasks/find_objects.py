@@ -51,10 +51,10 @@ class FindObjects:
         return self._finder(network, batch)
 
     def score(self, outputs: Outputs, rows: np.ndarray) -> tuple[float, Scores]:
-        return math.nan, object_metrics.scores(self._match(outputs, rows), self._kind)
+        return math.nan, object_metrics.scores(self.match(outputs, rows), self._kind)
 
     def calibrate(self, outputs: Outputs, rows: np.ndarray) -> None:
-        threshold = object_metrics.best_threshold(self._match(outputs, rows), self._kind)
+        threshold = object_metrics.best_threshold(self.match(outputs, rows), self._kind)
         self.calibration = Calibration(threshold=threshold)
 
     def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
@@ -75,7 +75,10 @@ class FindObjects:
             for polygons in self._outlines(found, row)
         ]
         column = pa.array(outlines, pa.list_(pa.list_(pa.float32())))
-        folder.write_matches(to_table(self._match(outputs, rows), outlines=column))
+        folder.write_matches(to_table(self.match(outputs, rows), outlines=column))
+
+    def explain(self, model: nn.Module, outputs: Outputs, rows: np.ndarray, folder: TrialFolder) -> None:
+        """Boxes and masks already show where the network looks."""
 
     def pictures(self, outputs: Outputs, rows: np.ndarray) -> list[Picture]:
         levels = Preprocessor(self._examples.settings.preprocessing, torch.device("cpu")).levels
@@ -91,7 +94,7 @@ class FindObjects:
             captions.append((f"{len(shapes)} (white)", f"found: {len(kept)}", len(kept) == len(shapes)))
         return [Picture("predictions", contact_sheet(images, captions), "JPEG")]
 
-    def _match(self, outputs: Outputs, rows: np.ndarray) -> np.ndarray:
+    def match(self, outputs: Outputs, rows: np.ndarray) -> np.ndarray:
         """Until it is calibrated, the threshold is the best one for these rows, which are validation data."""
         parts = []
         for position, (found, row) in enumerate(zip(outputs, rows.tolist(), strict=True)):

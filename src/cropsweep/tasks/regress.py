@@ -8,6 +8,7 @@ from torch.nn import functional
 from cropsweep.datasets.batches import Batch, ImageBatches
 from cropsweep.records import Calibration, Scores, TrialSettings
 from cropsweep.runs import TrialFolder
+from cropsweep.tasks.explain import explain_values
 from cropsweep.tasks.pictures import MOST_SAMPLES, contact_sheet
 from cropsweep.tasks.task import Examples, Outputs, Picture
 from cropsweep.tasks.value_metrics import scores
@@ -24,7 +25,7 @@ class Regress:
 
     def __init__(self, examples: Examples) -> None:
         settings, device = examples.settings, examples.device
-        self._settings, self._labels = settings, examples.labels
+        self._examples, self._settings, self._labels = examples, settings, examples.labels
         self.calibration = Calibration()
         self.batches = ImageBatches(
             examples.pack,
@@ -62,6 +63,9 @@ class Regress:
     def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
         lines = zip(images, self._labels[rows].tolist(), outputs, strict=True)
         folder.write_prediction_rows(["image", "measured", "predicted"], lines)
+
+    def explain(self, model: nn.Module, outputs: Outputs, rows: np.ndarray, folder: TrialFolder) -> None:
+        explain_values(model, self._examples, np.array(outputs), rows, folder)
 
     def pictures(self, outputs: Outputs, rows: np.ndarray) -> list[Picture]:
         shown = rows[:MOST_SAMPLES]

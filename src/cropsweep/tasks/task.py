@@ -70,5 +70,8 @@ class Task(Protocol):
     def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
         """Write predictions.csv, and whatever else the report needs."""
 
+    def explain(self, model: nn.Module, outputs: Outputs, rows: np.ndarray, folder: TrialFolder) -> None:
+        """Store heatmaps of a few of these rows for the report, where the task and the model allow."""
+
     def pictures(self, outputs: Outputs, rows: np.ndarray) -> list[Picture]:
         """For TensorBoard."""

@@ -11,6 +11,7 @@ from cropsweep.datasets.readers.rows import Rows, read_rows
 from cropsweep.datasets.readers.values import as_values, look_measured
 from cropsweep.datasets.samples import SampleTable
 from cropsweep.datasets.sources import local_source
+from cropsweep.datasets.uploads import is_upload, read_upload
 from cropsweep.errors import InputError
 from cropsweep.job import Data
 
@@ -36,6 +37,12 @@ def read_source(data: Data, task: str | None = None) -> SampleTable:
 
     Where a folder has both a class per image and shapes, the shapes are read unless `task` is "classify".
     """
+    if is_upload(data.source):  # what `submit` read on another machine, so this must stay first
+        return read_upload(data, task)
+    if task == "grade" or (task is None and data.is_paired):
+        from cropsweep.datasets.readers import paired
+
+        return paired.read(data)
     table = _read(data, task)
     if table.task == "classify" and (task == "regress" or (task is None and look_measured(table))):
         return as_values(table, data.source)

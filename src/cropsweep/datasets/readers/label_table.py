@@ -63,6 +63,12 @@ def cell_reader(setting: str, columns: list[str]) -> Callable[[dict[str, str]], 
     )
 
 
+def image_cells(files: SourceFiles, table: str, data: Data) -> tuple[Rows, Callable[[dict[str, str]], str]]:
+    """A table that need not have labels: its rows, and the image that each one names."""
+    rows = _read(files, table, data)
+    return rows, cell_reader(_image_setting(rows, data), rows.columns)
+
+
 def _read(files: SourceFiles, table: str, data: Data) -> Rows:
     image = [name for name, _ in _PLACEHOLDER.findall(data.image or "")] or [data.image or ""]
     expected = [*(image if data.image else _IMAGE_COLUMNS), *([data.label] if data.label else _LABEL_COLUMNS)]
@@ -139,14 +145,18 @@ def _only(candidates: list[str], key: str, rows: Rows, example: str = "") -> str
     return candidates[0]
 
 
-def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part | None) -> None:
+def _image_setting(rows: Rows, data: Data) -> str:
     if any(map(is_image_name, rows.columns)):
         raise InputError("There is no header. Add a first row that names the columns, such as image,label.")
     if not rows.by_line:
         raise InputError("There is a header but no rows. Add a row per image.")
+    return data.image or _only(_image_columns(rows), "image", rows, ", or a template like 'leaf/{id}.jpg'")
+
+
+def _add_rows(found: Collector, table: str, rows: Rows, data: Data, part: Part | None) -> None:
     if {"xmin", "ymin", "xmax", "ymax"} <= set(map(plain, rows.columns)) and not data.label:
         raise InputError("This is a table of boxes. Export them as COCO, Pascal VOC or YOLO.")
-    image = data.image or _only(_image_columns(rows), "image", rows, ", or a template like 'leaf/{id}.jpg'")
+    image = _image_setting(rows, data)
     image_of = cell_reader(image, rows.columns)
     called_label = [name for name in rows.columns if plain(name) in _LABEL_COLUMNS]
     label_column = find_column(data.label or _only(called_label, "label", rows), rows.columns)

@@ -1,0 +1,31 @@
+"""What a release stored still opens. The zip is a run of that release on synthetic images, less its pages."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cropsweep
+
+
+@pytest.fixture
+def out(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("release-0.1.0.zip"), tmp_path)
+    return tmp_path / "out"
+
+
+def test_its_model_gives_the_answer_that_it_gave(out):
+    (found,) = cropsweep.load(out).predict(out.parent / "leaves/a/0.png")
+    assert found.probabilities == pytest.approx({"a": 0.269863, "b": 0.364004, "c": 0.366133}, abs=1e-4)
+
+
+def test_its_report_is_rebuilt_and_its_job_has_nothing_left_to_train(out):
+    assert "22.2" in Path(cropsweep.report(out)).read_text()
+    assert [trial.status for trial in cropsweep.status(out).trials] == ["done"] * 3
+    plan = cropsweep.plan(out / "job.yaml", out=out, quiet=True)
+    assert ([trial.done for trial in plan.trials], plan.search_trials) == ([True], 0)
+
+
+def test_the_default_job_names_the_trial_that_it_named(out):
+    (trial,) = cropsweep.plan(out.parent / "leaves", {"resources.gpus": 0}, out=out, quiet=True).trials
+    assert trial.settings.name == "resnet18-seed0-e212861498ff"
