@@ -198,7 +198,7 @@ def test_a_submitted_study_spans_both_nodes_and_survives_every_fault(
     )
     assert 0 <= redone <= 3  # an epoch for each kill, and none for the outage
     for node in (cluster.nodes[1], cluster.nodes[3]):
-        assert len(list(cluster.home(node).glob("cache/packs/*"))) == 1
+        assert len([f for f in cluster.home(node).glob("cache/packs/*") if f.suffix != ".lock"]) == 1
 
     with serving("-m", "cropsweep", "board", out.location, "--port", 0) as (_, url):
         wait_until(lambda: "base/seed-0" in fetch(url, "plugin/scalars/tags"), "TensorBoard")

@@ -17,8 +17,7 @@ def execute(study: Study, resources: Resources, allotment: Allotment, capacity: 
     if study.is_finished:
         return
     machine = capacity.standing[0]
-    is_lone = study.trials_left == 1 and allotment.workers == 1 and not study.waiting
-    if is_lone and not capacity.is_cluster:
+    if study.is_lone and allotment.workers == 1 and not capacity.is_cluster:
         run_here(study, allotment, machine.cpus if resources.cpus == "auto" else resources.cpus)
         return
     with TemporaryDirectory() if capacity.is_cluster else embedded_ray(machine.cpus, machine.gpus) as scratch:
