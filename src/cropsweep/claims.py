@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from cropsweep.errors import ClaimLost, InputError, Unavailable
 from cropsweep.lease import Holder, LeaseFile, Sighting
 from cropsweep.runs import Run
+from cropsweep.s3_requests import Refused
 from cropsweep.storage import Location, guarded
 
 BEAT_SECONDS = 3.0
@@ -39,8 +40,11 @@ def check_out(run: Run, source: Location, writes: bool = True) -> None:
             raise InputError(f"{out} holds a {taken[0]} that cropsweep did not write. Choose another --out.")
     if writes and out.is_remote:
         probe = out / f".write-test-{uuid.uuid4().hex[:8]}"
-        probe.write_bytes(b"")
-        probe.delete()
+        try:
+            probe.write_bytes(b"")
+            probe.delete()
+        except Refused as error:
+            raise Refused(out.uri, error.code) from None
 
 
 @contextmanager

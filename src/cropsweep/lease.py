@@ -13,8 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cropsweep.disk import explained, whole_file
 from cropsweep.s3_requests import Refused, request, split
-from cropsweep.storage import Location, whole_file
+from cropsweep.storage import Location
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ class LeaseFile:
             self._put(content, {"IfMatch": seen.version} if seen else {"IfNoneMatch": "*"})
         elif seen:
             if self.read() == seen:
-                with self._file.on_disk(), whole_file(self._file.path) as scratch:
+                with explained(self._file.path), whole_file(self._file.path) as scratch:
                     scratch.write_bytes(content)
         else:
-            with self._file.on_disk(), suppress(FileExistsError), self._file.path.open("xb") as file:
+            with explained(self._file.path), suppress(FileExistsError), self._file.path.open("xb") as file:
                 file.write(content)
 
     def remove(self) -> None:

@@ -30,6 +30,9 @@ class S3Object:
     def endpoint(self) -> str:
         return request(self._uri, lambda client: client.meta.endpoint_url)
 
+    def exists(self) -> bool:
+        return self.size() is not None or any(self.listed("/", page_size=1))
+
     def size(self) -> int | None:
         return self._if_there(lambda client: client.head_object(**self._address)["ContentLength"])
 
@@ -40,6 +43,10 @@ class S3Object:
             return None if answer.get("ETag") == '""' else content  # SeaweedFS's answer for a folder
 
         return self._if_there(get)
+
+    def below(self) -> list[tuple[str, int, int]]:
+        # A key that ends in a slash is a folder's marker, and one with an empty step is no path.
+        return [found for found in self.listed("/") if all(found[0].split("/"))]
 
     def listed(self, suffix: str, page_size: int = 1000) -> Iterator[tuple[str, int, int]]:
         """The rest of each key that starts with this one and `suffix`, with its size and time."""

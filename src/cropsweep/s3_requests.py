@@ -41,6 +41,8 @@ _EXPLANATIONS = {
     "PartialCredentialsError": ("the credentials are incomplete", _KEYS),
     "ProfileNotFound": ("the profile does not exist", "Check AWS_PROFILE against ~/.aws/config."),
     "RequestTimeTooSkewed": ("this machine's clock is wrong", "Set it and run the command again."),
+    "NotS3": ("the endpoint does not answer as an S3 store does", _ENDPOINT),
+    "PreconditionFailed": ("it changed while it was being read", "Run the command again."),
     "AccessDenied": _DENIED,
     "403": _DENIED,
 }
@@ -84,7 +86,8 @@ def request(uri: str, attempt: Callable[[Any], T], quick: bool = False, once: bo
 def _first_contact(uri: str, bucket: str, key: str) -> None:
     # A listing says what is wrong, which HEAD cannot, and some servers create a mistyped bucket on PUT.
     def look(client: Any) -> None:
-        client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        if not {"Name", "IsTruncated"} & client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).keys():
+            raise Refused(uri, "NotS3")
 
     try:
         _repeat(uri, look, True, _FIRST_CONTACT_SECONDS)
@@ -102,13 +105,14 @@ def _first_contact(uri: str, bucket: str, key: str) -> None:
 
 def _repeat(uri: str, attempt: Callable[[Any], T], quick: bool, patience: float) -> T:
     from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
     from urllib3.exceptions import HTTPError
 
     started, pause = time.monotonic(), 0.1
     while True:
         try:
             return attempt(_client(uri, quick))
-        except (BotoCoreError, ClientError, HTTPError) as error:
+        except (BotoCoreError, ClientError, HTTPError, ResponseParserError) as error:
             code, may_pass = _diagnose(error)
         if not may_pass:
             raise Refused(uri, code)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
-import stat
 import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +13,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from cropsweep import s3_requests
+from cropsweep.disk import DiskFile, explained
+from cropsweep.disk import whole_file as whole_file
 from cropsweep.errors import InputError
 from cropsweep.s3 import S3Object
 from cropsweep.threads import in_parallel
@@ -31,18 +30,6 @@ def cache_folder(*parts: str) -> Path:
     folder = Path(os.environ.get("CROPSWEEP_CACHE") or user_cache_path("cropsweep")).joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
     return folder.absolute()
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds, so no reader sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.part")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -110,48 +97,19 @@ class Location:
 
     def exists(self) -> bool:
         """Whether this is a file or a folder. On S3, a folder exists while it holds a file."""
-        if self.is_remote:
-            return self.is_file() or any(self._object.listed("/", page_size=1))
-        with self.on_disk():
-            return self.path.exists()
+        return self._file.exists()
 
     def size(self) -> int | None:
         """None unless this is a file."""
-        if self.is_remote:
-            return self._object.size()
-        with self.on_disk():
-            try:
-                status = self.path.stat()
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
+        return self._file.size()
 
     def files(self) -> list[FileEntry]:
         """Every file below this folder, sorted; none if the folder is missing."""
-        if self.is_remote:
-            # A key that ends in a slash is a folder's marker, and one with an empty step is no path.
-            entries = [FileEntry(*found) for found in self._object.listed("/") if all(found[0].split("/"))]
-        else:
-            from pyarrow.fs import FileSelector, LocalFileSystem
-
-            root = self.path.as_posix()
-            with self.on_disk():
-                found = LocalFileSystem().get_file_info(FileSelector(root, True, recursive=True))
-            entries = [
-                FileEntry(f.path[len(root) :].lstrip("/"), f.size, f.mtime_ns) for f in found if f.is_file
-            ]
-        return sorted(entries, key=lambda entry: entry.path)
+        return [FileEntry(*found) for found in sorted(self._file.below())]
 
     def read_if_there(self) -> bytes | None:
-        if self in (early := _read_early.get() or {}):
-            return early[self]
-        if self.is_remote:
-            return self._object.read()
-        with self.on_disk():
-            try:
-                return self.path.read_bytes()
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                return None
+        early = _read_early.get() or {}
+        return early[self] if self in early else self._file.read()
 
     def read_bytes(self) -> bytes:
         if (content := self.read_if_there()) is None:
@@ -160,86 +118,51 @@ class Location:
 
     def write_bytes(self, content: bytes) -> None:
         """Replace the file in one step."""
-        if self.is_remote:
-            self._object.write(content)
-        else:
-            with self.writing() as scratch:
-                scratch.write_bytes(content)
+        self._file.write(content)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill, for content too large to hold twice. It then replaces the file."""
-        if not self.is_remote:
-            with self.on_disk(), whole_file(self.path) as scratch:
+        if isinstance(file := self._file, DiskFile):
+            with file.writing() as scratch:
                 yield scratch
-                self._guard()()
             return
         # Not the system's temporary folder, which is often memory. The cache clears what a kill leaves.
-        folder = cache_folder("outgoing")
-        with Location(str(folder)).on_disk(), tempfile.TemporaryDirectory(".part", ".", folder) as scratches:
-            yield Path(scratches, "file" + self.path.suffix)
-            self.upload(Path(scratches, "file" + self.path.suffix))
+        outgoing = cache_folder("outgoing")
+        with explained(outgoing), tempfile.TemporaryDirectory(".part", ".", outgoing) as folder:
+            yield (scratch := Path(folder, "file" + self.path.suffix))
+            file.upload(scratch)
 
     def append_bytes(self, content: bytes) -> None:
         """Add to a log. On disk the file grows in place, so a reader that holds it open sees the rest."""
-        if self.is_remote or not self.is_file():
-            self.write_bytes((self.read_if_there() or b"") + content)
-            return
-        self._guard()()
-        with self.on_disk(), self.path.open("ab") as stream:
-            stream.write(content)
+        if isinstance(file := self._file, DiskFile) and self.is_file():
+            file.append(content)
+        else:
+            file.write((file.read() or b"") + content)
 
     def upload(self, source: Path) -> None:
         """Replace this file with a copy of a local one, without holding it in memory."""
-        with Location(str(source)).on_disk():
-            if self.is_remote:
-                self._object.upload(source)
-            else:
-                with self.writing() as scratch:
-                    shutil.copyfile(source, scratch)
+        with explained(source):
+            self._file.upload(source)
 
     def download(self, target: Path) -> None:
         """Copy this file to a local path without holding it in memory."""
-        if not (self.is_remote or self.is_file()):
-            raise self._missing()
-        with Location(str(target)).writing() as scratch:
-            if not self.is_remote:
-                shutil.copyfile(self.path, scratch)
-            elif not self._object.download(scratch):
+        with DiskFile(target).writing() as scratch:
+            if not self._file.download(scratch):
                 raise self._missing()
 
     def delete(self) -> None:
         """Remove this file if it exists."""
-        if self.is_remote:
-            self._object.delete()
-        elif self.is_file():
-            self._guard()()
-            with self.on_disk():
-                self.path.unlink(missing_ok=True)
+        self._file.delete()
 
     @property
-    def _object(self) -> S3Object:
-        return S3Object(self.uri, self._guard())
-
-    def _guard(self) -> Callable[[], None]:
-        above = (
-            check for folder, check in _guards[::-1] if self.uri.startswith((f"{folder}/", f"{folder}\\"))
-        )
-        return next(above, lambda: None)
+    def _file(self) -> DiskFile | S3Object:
+        above = (check for top, check in _guards[::-1] if self.uri.startswith((f"{top}/", f"{top}{os.sep}")))
+        guard = next(above, lambda: None)
+        return S3Object(self.uri, guard) if self.is_remote else DiskFile(self.path, guard)
 
     def _missing(self) -> InputError:
         return InputError(f"{self} cannot be used: there is no such file. Check the path.")
-
-    @contextmanager
-    def on_disk(self) -> Iterator[None]:
-        """Turn the system's errors into ones that name this file."""
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"{self} cannot be used: {error.strerror or error}. "
-                "Check the path, its permissions and the free disk space."
-            ) from error
 
 
 def _arrive(uri: str, reached: bool) -> Location:

@@ -5,9 +5,11 @@ import os
 import pickle
 import socket
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import pytest
@@ -115,6 +117,20 @@ def test_wrong_settings_are_refused_without_their_secrets(
     shown = "".join(traceback.format_exception(refusal.value))
     assert "hunter2" not in shown and os.environ["AWS_SECRET_ACCESS_KEY"] not in shown
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)
+
+
+@pytest.mark.parametrize("page", [b"<html><p>Console</p></html>", b"<html><br></html>"])
+def test_a_web_page_is_not_taken_for_a_store(bucket, monkeypatch, page):
+    class Console(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + page)
+
+    monkeypatch.setattr(s3_requests, "_FIRST_CONTACT_SECONDS", 0)
+    with HTTPServer(("127.0.0.1", 0), Console) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        with pytest.raises(InputError, match="AWS_ENDPOINT_URL"):
+            (bucket / "file").is_file()
 
 
 def test_keys_in_an_address_are_refused_unrepeated():

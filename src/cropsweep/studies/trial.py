@@ -87,6 +87,7 @@ def _train(
         if order.model_source:
             folder.model_source.write_bytes(order.model_source)
         task.record(outputs, order.test_rows, order.test_images, folder)
+        task.explain(model, outputs, order.test_rows, folder)
         for picture in task.pictures(outputs, order.test_rows):
             recorder.events.images(picture.tag, outcome.best.epoch, picture.image, picture.encoding)
     recorder.events.end(result)
