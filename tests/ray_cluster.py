@@ -23,7 +23,7 @@ class Cluster:
     def __init__(self, variables=()):
         # Ray's sockets go in here, so the path must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
-        self._port, self._job_port, unused = free_ports(3)
+        self._port, self._job_port, self._client_port, unused = free_ports(4)
         self.address, self.url = f"127.0.0.1:{self._port}", f"http://127.0.0.1:{self._job_port}"
         self.token = secrets.token_hex(16)
         self.nodes = []  # their names; the head is first
@@ -55,8 +55,9 @@ class Cluster:
 
     def start_head(self, cpus=0, job_server=True, node_types=None):
         """`node_types` are the autoscaler's: {name: {"resources": {...}, "max_workers": n}}."""
-        options = [f"--port={self._port}", f"--temp-dir={self.folder}", "--ray-client-server-port=0"]
+        options = [f"--port={self._port}", f"--temp-dir={self.folder}"]
         options += [f"--include-dashboard={job_server}", f"--dashboard-port={self._job_port}"]
+        options.append(f"--ray-client-server-port={self._client_port}")
         variables = {}
         if node_types:
             (self.folder / "autoscaler.yaml").write_text(yaml.safe_dump(self._autoscaler(node_types)))
