@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import io
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
-from itertools import takewhile
 from typing import Literal
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from cropsweep.errors import InputError
 from cropsweep.sensors import fluorescence as sensor
@@ -24,10 +19,9 @@ from cropsweep.sensors.fluorescence_files import (
     read_frames,
     role_and_plant,
 )
+from cropsweep.sensors.sensor_files import GivenFiles, Place, signed_png, some, table_at, write_own
 from cropsweep.spreadsheets import csv_text
 from cropsweep.storage import Location
-
-Place = str | os.PathLike[str] | Location
 
 _SIGNATURE = "cropsweep fluorescence"
 _DECIMALS = 4
@@ -101,15 +95,13 @@ def fluorescence(
     limits = _parse_limits(grades)
     controls = _parse_pattern(control)
     _check_settings(interval, scale, size, grade_by, plant_gap, map_unit)
-    table = Location.of(out)
-    if table.path.suffix.lower() != ".csv":
-        raise InputError(f"{table} is not a CSV file's name. Give one such as {table / 'plants.csv'}.")
+    table = table_at(out)
     images = table.parent / f"{table.path.stem}_images"
     key = table.parent / f"{table.path.stem}_scale.png"
 
     notes: list[str] = []
     plants: list[Plant] = []
-    outputs = {key: _png(sensor.colour_bar(scale))}
+    outputs = {key: signed_png(sensor.colour_bar(scale), _SIGNATURE)}
     for name, frames in _find_plants(files, table, images, key, subtract_dark, notes).items():
         values, mask = _read_plant(frames, map_unit, notes)
         for plant, region in _regions(name, mask, plant_gap):
@@ -127,8 +119,8 @@ def fluorescence(
             image = f"{images.name}/{plant}.png"
             if table.parent / image in outputs:
                 raise InputError(f"Two plants would both be called {plant}. Rename one's frames.")
-            outputs[table.parent / image] = _png(
-                sensor.false_colour(sensor.crop_plant(values, kept, size), scale)
+            outputs[table.parent / image] = signed_png(
+                sensor.false_colour(sensor.crop_plant(values, kept, size), scale), _SIGNATURE
             )
             share = round(found.pixels / int(region.sum()), _DECIMALS)
             subtracted = "dark" in frames
@@ -140,14 +132,12 @@ def fluorescence(
             f"No plant has a pixel with Fv/Fm in {_span(interval)}. Check the masks and the interval."
         )
     if limits and (ungraded := [plant.plant for plant in plants if not plant.grade]):
-        notes.append(
-            f"Below the lowest limit, so not graded: {_some(ungraded)}. Start the lowest grade at 0."
-        )
+        notes.append(f"Below the lowest limit, so not graded: {some(ungraded)}. Start the lowest grade at 0.")
     if controls and not any(plant.grade == "control" for plant in plants):
         notes.append(f"No plant's name contains the control pattern '{control}'.")
 
     outputs[table] = csv_text(_HEADER, map(astuple, plants)).encode()
-    _write(outputs)
+    write_own(outputs, [_SIGNATURE, csv_text(_HEADER, [])])
     return Measurements(table, images, plants, notes)
 
 
@@ -204,44 +194,26 @@ def _find_plants(
     notes: list[str],
 ) -> dict[str, Frames]:
     """The frames to read for each plant, by the plant's name."""
-    given = [
-        Location.of(file) for file in ([files] if isinstance(files, str | os.PathLike | Location) else files)
-    ]
-    if not given:
-        raise InputError("No fluorescence frames were given. Give their files or their folder.")
-    named = {place for place in given if place.is_file()}
-    listed = {file for place in given if place not in named for file in _list_frames(place)}
-    listed = {file for file in listed - {table, key} if not file.path.is_relative_to(images.path)}
+    given = GivenFiles(files, SUFFIXES, [table, key, images], "frames")
+    named, root, paths = given.named, given.root, given.by_path
     for file in named:
         if file.path.suffix.lower() not in SUFFIXES:
             raise InputError(f"{file} is not a lossless frame. Export it as one of: {', '.join(SUFFIXES)}.")
 
-    # Plants are named by their path below the deepest folder that holds everything given.
-    folders = [(place.parent if place in named else place).path.parts for place in given]
-    root = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))]
-    paths = {"/".join(file.path.parts[len(root) :]): file for file in named | listed}
     roles = {path: role_and_plant(path)[0] for path in paths}
     if {"F0", "Fm", "map"} & set(roles.values()):
         strays = sorted(path for path, file in paths.items() if not roles[path] and file not in named)
         if strays:
-            notes.append(f"Not used, as the name tells no kind of frame: {_some(strays)}.")
+            notes.append(f"Not used, as the name tells no kind of frame: {some(strays)}.")
             paths = {path: file for path, file in paths.items() if path not in strays}
 
     paired = pair_frames(paths)
     if not paired:
-        raise InputError(f"{given[0]} holds only an earlier run's output. Give the frames' folder.")
+        raise InputError(f"{given.places[0]} holds only an earlier run's output. Give the frames' folder.")
     plants = {name or (root[-1] if root else "") or "plant": frames for name, frames in paired.items()}
     if len(plants) < len(paired):
         raise InputError(f"Two plants would both be called {root[-1]}. {NAMING}")
     return _choose_frames(plants, subtract_dark, notes)
-
-
-def _list_frames(folder: Location) -> list[Location]:
-    paths = [entry.path for entry in folder.files() if entry.path.lower().endswith(SUFFIXES)]
-    frames = [folder / path for path in paths if not re.search(r"(^|/)(\.|__MACOSX/)", path)]
-    if not frames:
-        raise InputError(f"{folder} is missing or holds no frames ({', '.join(SUFFIXES)}). Check the path.")
-    return frames
 
 
 def _choose_frames(plants: dict[str, Frames], subtract_dark: bool, notes: list[str]) -> dict[str, Frames]:
@@ -249,7 +221,7 @@ def _choose_frames(plants: dict[str, Frames], subtract_dark: bool, notes: list[s
     raw = {name: frames for name, frames in plants.items() if {"F0", "Fm"} <= frames.keys()}
     if subtract_dark and (lacking := [name for name in plants if "dark" not in raw.get(name, {})]):
         raise InputError(
-            f"A dark frame cannot be subtracted for {_some(lacking)}: that needs F0, Fm and dark frames. "
+            f"A dark frame cannot be subtracted for {some(lacking)}: that needs F0, Fm and dark frames. "
             "Add plant7_dark.png for each plant, or one dark.png for the folder."
         )
     if not subtract_dark and any("dark" in frames for frames in raw.values()):
@@ -300,28 +272,5 @@ def _regions(name: str, mask: np.ndarray, gap: int | None) -> Iterator[tuple[str
             yield f"{name}_{number}", region
 
 
-def _png(pixels: np.ndarray) -> bytes:
-    details, content = PngInfo(), io.BytesIO()
-    details.add_text("Software", _SIGNATURE)
-    Image.fromarray(pixels).save(content, "PNG", pnginfo=details)
-    return content.getvalue()
-
-
-def _write(outputs: Mapping[Location, bytes]) -> None:
-    """Replace only what this command wrote before, and write nothing unless all of it can be written."""
-    marks = (_SIGNATURE.encode(), csv_text(_HEADER, []).encode())
-    for file in outputs:
-        if file.is_file() and not any(mark in file.read_bytes()[:256] for mark in marks):
-            raise InputError(
-                f"{file} exists and is not an earlier output of this command. Choose another --out."
-            )
-    for file, content in outputs.items():
-        file.write_bytes(content)
-
-
 def _span(interval: tuple[float, float]) -> str:
     return f"{interval[0]:g} to {interval[1]:g}"
-
-
-def _some(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

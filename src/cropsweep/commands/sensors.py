@@ -42,3 +42,35 @@ def fluorescence(
     shown = measured.plants[:20]
     print_table(["plant", "median Fv/Fm", "grade"], ([p.plant, p.median, p.grade] for p in shown))
     print(*measured.notes, f"Table of {len(measured.plants):,} plant(s): {measured.table}", sep="\n")
+
+
+def thermal(
+    files: Annotated[list[str], typer.Argument(help="FLIR JPEGs, per-pixel CSVs, float TIFFs, or folders.")],
+    out: Annotated[str, typer.Option(help="The table. Plots go beside it.")] = "thermal.csv",
+    side: Annotated[
+        Literal["auto", "warmer", "cooler"], typer.Option(help="The canopy, against its background.")
+    ] = "auto",
+    threshold: Annotated[float | None, typer.Option(help="In °C. Default: the histogram's valley.")] = None,
+    mask: Annotated[str | None, typer.Option(help="An image of the canopy, or a folder of them.")] = None,
+    bins: Annotated[str | None, typer.Option(help="Edges in °C. Default: 20,23,26,29,32,35.")] = None,
+    air_temperature: Annotated[float | None, typer.Option(help="In °C.")] = None,
+    unit: Annotated[Literal["C", "F", "K"] | None, typer.Option(help="Of files that state none.")] = None,
+    plots: Annotated[int, typer.Option(min=0, help="How many images get plots.")] = 6,
+) -> None:
+    """Separate the canopy in thermal images, and write a table of its temperatures."""
+    measured = cropsweep.thermal(
+        files,
+        out,
+        side=side,
+        threshold=threshold,
+        mask=mask,
+        bins=bins,
+        air_temperature=air_temperature,
+        unit=unit,
+        plots=plots,
+    )
+    columns = ["image", "method", "threshold", "canopy_side", "canopy_share", "mean", "min", "max"]
+    print_table(columns, ([row[column] for column in columns] for row in measured.rows[:20]))
+    print(*measured.notes, f"Table of {len(measured.rows):,} image(s): {measured.table}", sep="\n")
+    if plots:
+        print(f"Plots: {measured.plots}")

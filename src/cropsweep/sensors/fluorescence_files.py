@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from cropsweep.errors import InputError
+from cropsweep.sensors.grids import parse_grid
 from cropsweep.storage import Location
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".bmp", ".npy", ".csv", ".txt")
@@ -88,7 +89,7 @@ def _decode(file: Location) -> np.ndarray:
         if suffix == ".npy":
             array = np.load(io.BytesIO(content), allow_pickle=False)
         elif suffix in (".csv", ".txt"):
-            array = _parse_grid(content.decode("utf-8-sig"))
+            array = parse_grid(content.decode("utf-8-sig"))[0]
         else:
             array = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     except (ValueError, EOFError, cv2.error):
@@ -96,17 +97,9 @@ def _decode(file: Location) -> np.ndarray:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "buif" or array.size < 4:
         raise InputError(
             f"{file} cannot be read as an image or a grid of numbers. "
-            "Export it again as a greyscale PNG or TIFF, or as CSV with no header."
+            "Export it again as a greyscale PNG or TIFF, or as CSV with a number for each pixel."
         )
     return array
-
-
-def _parse_grid(text: str) -> np.ndarray:
-    separator = next((mark for mark in ";\t," if mark in text), None)
-    if separator != ",":
-        text = text.replace(",", ".")
-    rows = [line.split(separator) for line in text.splitlines() if line.strip()]
-    return np.array([[float(cell.strip() or "nan") for cell in row] for row in rows])
 
 
 def _one_channel(array: np.ndarray, file: Location, role: str) -> np.ndarray:

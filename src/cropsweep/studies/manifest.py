@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from cropsweep.job import Job, Train
-from cropsweep.overrides import merged, overlap
-from cropsweep.records import Manifest, PlannedSearch, PlannedTrial, TrialSettings, Variant
+from cropsweep.overrides import merged, overlap, value_at
+from cropsweep.records import Manifest, PlannedParent, PlannedSearch, PlannedTrial, TrialSettings, Variant
 from cropsweep.runs import Run
 from cropsweep.studies.variants import BASE
 
@@ -37,13 +37,29 @@ def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
 
     base = stated(BASE, job.train)
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True)
-    tree["model"]["name"] = settings[BASE].model.name
-    tree |= {"task": settings[BASE].task, "train": base}
+    tree["train"] = base
     for name, overrides in job.compare.items():
         given = Train.model_validate(merged({"train": job.train.model_dump(mode="json")}, overrides)["train"])
         own = stated(name, given)
         tree["compare"][name] = overrides | {f"train.{key}": v for key, v in own.items() if v != base[key]}
     return Job.model_validate(tree)
+
+
+def with_base_value(variant: Variant, base: TrialSettings, network: TrialSettings) -> Variant:
+    if variant.kind != "ablate":
+        return variant
+    resolved = network.model_dump(mode="json", include={"model", "train"}) | {"data": {"leaks": base.leaks}}
+    resolved["grader"] = base.grading and base.grading.grader.model_dump(mode="json")
+    ((key, ablated),) = variant.overrides.items()
+    value = value_at(resolved, key)
+    # State the base's value in the form that the ablation uses.
+    if key in {"model", "grader"} and isinstance(ablated, str):
+        value = value["name"]
+    elif key == "train.image_size" and isinstance(ablated, int):
+        value = max(value)
+    elif key == "train.augment" and isinstance(ablated, bool):
+        value = any(value.values())
+    return variant.model_copy(update={"base_value": value})
 
 
 def write_manifest(
@@ -53,6 +69,7 @@ def write_manifest(
     variants: list[Variant],
     trials: list[PlannedTrial],
     searches: list[PlannedSearch],
+    parents: list[PlannedParent],
 ) -> None:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     run.write_manifest(
@@ -65,6 +82,7 @@ def write_manifest(
             variants=variants,
             trials=trials,
             searches=searches,
+            parents=parents,
         )
     )
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True) | {"versions": versions}

@@ -1,17 +1,25 @@
 """The driver's side of a job: which trial comes next, and what each result unlocks."""
 
-from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from cropsweep.overrides import value_at
-from cropsweep.records import Epoch, PlannedSearch, PlannedTrial, TrialResult, TrialSettings, Variant
+from cropsweep.claims import claim_token
+from cropsweep.records import (
+    Epoch,
+    PlannedParent,
+    PlannedSearch,
+    PlannedTrial,
+    TrialResult,
+    TrialSettings,
+    Variant,
+)
 from cropsweep.runs import Run
-from cropsweep.studies.manifest import resolved_job, write_manifest
+from cropsweep.studies.manifest import resolved_job, with_base_value, write_manifest
 from cropsweep.studies.plan import Planner, TrialOrder, fingerprint
 from cropsweep.studies.search import Search
 from cropsweep.studies.search_space import extremes, space_for
+from cropsweep.studies.trial_queue import Pending, TrialQueue
 from cropsweep.studies.watcher import Watcher
 
 
@@ -33,10 +41,11 @@ class Study:
         self.searches: dict[str, Search] = {}
         self.planned_searches: list[PlannedSearch] = []
         self.planned: list[PlannedTrial] = []
-        self.settings: dict[str, TrialSettings] = {}  # of the final trials
+        self.parents: list[PlannedParent] = []
+        self.settings: dict[str, TrialSettings] = {}  # of the final trials and the parents
         self.finished: set[str] = set()
         self._failures: dict[str, str] = {}
-        self._queue: deque[tuple[str, TrialSettings]] = deque()
+        self._queue = TrialQueue()
         self._running: dict[str, Search | None] = {}
         self._unchecked: list[TrialSettings] = []  # finished by an earlier run
         self._to_check: list[TrialSettings] = []
@@ -60,6 +69,11 @@ class Study:
     def trials_left(self) -> int:
         finals = len(self.waiting) * len(self._seeds) + len(self._queue)
         return self.search_trials_left + finals + len(self._running)
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether at most one network is left to train. Graders fit in moments."""
+        return not self.waiting and sum(not settings.grading for settings in self._queue.settings) <= 1
 
     @property
     def is_finished(self) -> bool:
@@ -87,13 +101,18 @@ class Study:
         """A trial that can start now. None means that running trials must finish first, or that all have."""
         for planned in self.planned_searches:
             search = self.searches[planned.ledger]
-            if settings := search.next_trial():
+            while self._queue.wants_more_of(search) and (settings := search.next_trial()):
                 number = next(s.number for s in search.suggestions if s.trial == settings.name)
-                return self._hand_out(
-                    self._label(planned.variant, f"search {number + 1}", planned.fold), settings, search
-                )
+                label = self._label(planned.variant, f"search {number + 1}", planned.fold)
+                parents = self._plan_parents(planned.variant, settings, " for a search")
+                self._queue.add(Pending(label, settings, search, parents), urgent=True)
+                if parents:
+                    self._publish()
         self._advance()
-        return self._hand_out(*self._queue.popleft(), None) if self._queue else None
+        return self._hand_out(pending) if (pending := self._queue.take()) else None
+
+    def say(self, text: str) -> None:
+        self._watcher.say(text)
 
     def on_step(self, name: str, epochs_done: float) -> None:
         self._watcher.trial_step(name, epochs_done)
@@ -107,6 +126,7 @@ class Study:
     def on_end(self, name: str, lost: str | None = None) -> None:
         """`lost` is why the worker could not write a result, if it could not."""
         search = self._running.pop(name)
+        self._queue.end(name)
         folder = self._run.trial(name)
         if not (result := folder.result()):
             result = TrialResult(status="failed", error=lost or "The worker ended without a result.")
@@ -118,13 +138,14 @@ class Study:
             self._failures[name] = result.error or ""
         self._advance()
 
-    def _hand_out(self, label: str, settings: TrialSettings, search: Search | None) -> TrialOrder:
+    def _hand_out(self, pending: Pending) -> TrialOrder:
+        settings, out = pending.settings, self._run.location
         folder = self._run.trial(settings.name)
         folder.clear_result()  # of an earlier, failed attempt
         folder.write_settings(settings)
-        order = self._planner.order(settings, self._run.location)
-        self._running[settings.name] = search
-        self._watcher.trial_started(label, settings)
+        order = replace(self._planner.order(settings, out), claim=claim_token(out))
+        self._running[settings.name] = pending.search
+        self._watcher.trial_started(pending.label, settings)
         return order
 
     def _label(self, variant: str, trial: str, fold: int) -> str:
@@ -176,42 +197,46 @@ class Study:
 
     def _plan_final(self, branch: _Branch, settings: TrialSettings) -> None:
         name, variant = settings.name, branch.variant.name
+        parents = self._plan_parents(variant, settings)
         self.planned.append(PlannedTrial(variant=variant, seed=settings.seed, fold=branch.fold, trial=name))
+        label = self._label(variant, f"seed {settings.seed}", branch.fold)
+        self._queue_once(Pending(label, settings, parents=parents), urgent=False)
+
+    def _plan_parents(self, variant: str, child: TrialSettings, purpose: str = "") -> tuple[str, ...]:
+        """A child whose parent fails is still handed out, and fails with that cause."""
+        parents = self._planner.parents(child)
+        for role, settings in parents.items():
+            planned = PlannedParent(
+                variant=variant, seed=child.seed, fold=child.fold, trial=settings.name, role=role + purpose
+            )
+            self.parents += [planned] * (planned not in self.parents)
+            label = self._label(variant, f"{planned.role}, seed {child.seed}", child.fold)
+            self._queue_once(Pending(label, settings), urgent=True)
+        return tuple(settings.name for settings in parents.values())
+
+    def _queue_once(self, pending: Pending, urgent: bool) -> None:
+        settings, name = pending.settings, pending.settings.name
         if name not in self.settings:
             self.settings[name] = settings
             if (result := self._run.trial(name).result()) and result.status == "done":
                 self.finished.add(name)
                 self._unchecked.append(settings)
             else:
-                self._queue.append((self._label(variant, f"seed {settings.seed}", branch.fold), settings))
+                self._queue.add(pending, urgent)
 
     def _publish(self) -> None:
         planner = self._planner
         # Fingerprints ignore file names, so a finished trial may know its test images by their old ones.
         while self._unchecked:
             settings = self._unchecked.pop()
-            self._run.trial(settings.name).rename_test_images(planner.test_images(settings.fold))
+            self._run.trial(settings.name).rename_test_images(planner.test_images(settings))
         first = {trial.variant: self.settings[trial.trial] for trial in reversed(self.planned)}
         base = first.get(planner.variants[0].name, self.base)
-        variants = [_with_base_value(variant, base) for variant in planner.variants]
+        variants = [with_base_value(variant, base, planner.network(base)) for variant in planner.variants]
         position = {variant.name: index for index, variant in enumerate(variants)}
         self.planned.sort(key=lambda trial: (position[trial.variant], trial.seed, trial.fold))
-        unsearched = {v.name: planner.settings(planner.variant_job(v, {}), 0, 0) for v in variants}
+        unsearched = {
+            v.name: planner.network(planner.settings(planner.variant_job(v, {}), 0, 0)) for v in variants
+        }
         job = resolved_job(planner.job, unsearched)
-        write_manifest(self._run, job, base, variants, self.planned, self.planned_searches)
-
-
-def _with_base_value(variant: Variant, base: TrialSettings) -> Variant:
-    if variant.kind != "ablate":
-        return variant
-    resolved = base.model_dump(mode="json", include={"model", "train"}) | {"data": {"leaks": base.leaks}}
-    ((key, ablated),) = variant.overrides.items()
-    value = value_at(resolved, key)
-    # State the base's value in the form that the ablation uses.
-    if key == "model" and isinstance(ablated, str):
-        value = base.model.name
-    elif key == "train.image_size" and isinstance(ablated, int):
-        value = max(value)
-    elif key == "train.augment" and isinstance(ablated, bool):
-        value = any(value.values())
-    return variant.model_copy(update={"base_value": value})
+        write_manifest(self._run, job, base, variants, self.planned, self.planned_searches, self.parents)

@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import PureWindowsPath
 from typing import Any
 
 from cropsweep.errors import InputError
 from cropsweep.job import Job
-from cropsweep.job_file import validate
+from cropsweep.job_file import validate, with_model_paths
 from cropsweep.overrides import Tree, merged, overlap, touched_keys
 from cropsweep.records import Variant
 
 BASE = "base"
-_MAY_VARY = ("model", "train", "data.leaks")
+_MAY_VARY = ("model", "train", "grader", "data.leaks")
 
 
 def list_variants(job: Job) -> list[Variant]:
@@ -33,7 +34,7 @@ def check_may_vary(keys: list[str], where: str) -> None:
         if not any(overlap(key, allowed) and len(key) >= len(allowed) for allowed in _MAY_VARY):
             raise InputError(
                 f"{where}: '{key}' cannot vary within a job, because all variants share one test set. "
-                "Only model, train.* and data.leaks can."
+                "Only model, train.*, grader.* and data.leaks can."
             )
 
 
@@ -46,4 +47,5 @@ def variant_job(tree: Tree, variant: Variant, searched: Mapping[str, Any]) -> Jo
 
 
 def _text(value: Any) -> str:
+    value = with_model_paths(value, lambda path: PureWindowsPath(path).name)  # which knows both slashes
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

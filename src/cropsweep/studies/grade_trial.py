@@ -1,0 +1,95 @@
+"""Carrying out a grader's trial, which fits in moments and without the loop."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from cropsweep.datasets.pack import Pack
+from cropsweep.errors import InputError
+from cropsweep.inference.grading import Segmenter
+from cropsweep.records import Calibration, Scores, TrialResult
+from cropsweep.runs import Predictions, Run, TrialFolder
+from cropsweep.studies.grade_plan import Count, GradeOrder
+from cropsweep.studies.recorder import Recorder
+from cropsweep.tasks.class_metrics import confusion, scores
+from cropsweep.tasks.grade import Columns, fit_grader
+from cropsweep.tasks.symptoms import symptom_features
+from cropsweep.training.team import Team
+from cropsweep.training.weights import load_tensors, save_tensors
+
+
+def grade(
+    order: GradeOrder, pack: Pack, folder: TrialFolder, recorder: Recorder, device: torch.device
+) -> TrialResult | None:
+    """Fit, score and save all but the result. Of several workers, only the leader has anything to do."""
+    if not Team().is_leader:
+        return None
+    settings, run, on_step = order.settings, Run(order.out), recorder.on_step
+    assert settings.grading
+    recorder.on_start([])
+    parents = [_finished(run.trial(count.segmenter)) for count in order.counts]
+    measured = order.labelled
+    if order.counts:
+        measured = np.full((len(order.labels), len(settings.grading.symptoms), 3), np.nan)
+        for count in order.counts:
+            measured[count.rows] = _symptoms(run.trial(count.segmenter), count, pack, device, on_step)
+    symptoms = {} if measured is None else symptom_features(measured, settings.grading)
+    columns = order.thermal | symptoms
+
+    started, rows = time.perf_counter(), order.train_rows
+    fitted = fit_grader(
+        settings, _of(order.thermal, rows), _of(symptoms, rows), order.labels[rows], order.groups[rows]
+    ).calibrated(_of(columns, order.val_rows), order.labels[order.val_rows])
+    seconds = time.perf_counter() - started + order.charged * sum(parent.train_seconds for parent in parents)
+
+    def answers(rows: np.ndarray) -> tuple[np.ndarray, Scores]:
+        shares = fitted.probabilities(_of(columns, rows)).astype(np.float32)
+        matrix = confusion(order.labels[rows], shares.argmax(1), len(settings.classes))
+        return shares, scores(matrix, settings.ordered)
+
+    result = TrialResult(status="done", val=answers(order.val_rows)[1], train_seconds=seconds)
+    if settings.purpose == "final":
+        shares, result.test = answers(order.test_rows)
+        result.calibration = Calibration(temperature=fitted.temperature)
+        if parents:  # beside the segmenter, a grader has no size and takes no time
+            result.cost, result.device, result.precision = (
+                parents[0].cost,
+                parents[0].device,
+                parents[0].precision,
+            )
+            result.test |= {name: parents[0].test[name] for name in ("mask_map50", "mask_map")}
+        fitted.save(folder.weights)
+        folder.write_features(fitted.features)
+        predictions = Predictions(order.test_images, order.labels[order.test_rows], shares)
+        folder.write_predictions(predictions, settings.classes)
+    recorder.events.end(result)
+    return result
+
+
+def _of(columns: Columns, rows: np.ndarray) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def _finished(parent: TrialFolder) -> TrialResult:
+    result = parent.result()
+    if result is None or result.status != "done":
+        cause = result.error if result else "It left no result."
+        raise InputError(f"Its segmenter, {parent.location.name}, failed: {cause}")
+    return result
+
+
+def _symptoms(
+    parent: TrialFolder, count: Count, pack: Pack, device: torch.device, on_step: Callable[[float], None]
+) -> np.ndarray:
+    """Kept in the segmenter's folder, for all of its graders."""
+    file = parent.location / f"symptoms-{count.name}.safetensors"
+    if file.is_file():
+        return load_tensors(file)[0]["symptoms"].numpy()
+    segmenter, measured = Segmenter(parent, device), []
+    for row in count.rows.tolist():
+        measured.append(segmenter.measure(pack.pixels(row)))
+        on_step(len(measured) / len(count.rows))
+    save_tensors(file, {"symptoms": torch.from_numpy(np.stack(measured))}, {})
+    return np.stack(measured)
