@@ -36,7 +36,7 @@ def job_schema() -> dict[str, Any]:
 
 
 def _tidied(rule: Any) -> Any:
-    """With pydantic's limits under their standard names, and without its titles and whole-section defaults."""
+    """With limits under their standard names, and without titles and whole-section defaults."""
     if isinstance(rule, list):
         return [_tidied(item) for item in rule]
     if not isinstance(rule, dict):

@@ -177,7 +177,9 @@ class Run:
                 ]
                 if predictions:
                     files += [
-                        f"{t}/{name}" for t in finals for name in ("predictions.csv", "matches.parquet")
+                        f"{t}/{name}"
+                        for t in finals
+                        for name in ("predictions.csv", "matches.parquet", "features.json")
                     ]
                 with read_early(self.location / "trials" / file for file in files):
                     yield

@@ -15,7 +15,7 @@ def test_resnet18_costs_what_is_published_and_is_left_as_it_was():
     state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     modes = [module.training for module in model.modules()]
 
-    cost = measure(model, (224, 224), torch.device("cpu"))
+    cost = measure(model, torch.zeros(1, 3, 224, 224))
 
     assert cost.params == 11_689_512
     assert cost.gmac == pytest.approx(1.81, abs=0.01)

@@ -14,9 +14,8 @@ _TIMING_SECONDS = 0.2
 _FEWEST_TIMINGS, _MOST_TIMINGS = 3, 15
 
 
-def measure(model: nn.Module, image_size: tuple[int, int], device: torch.device | str) -> ModelCost:
-    """Measure a model that is on `device`, for one image. The model is left as it was."""
-    image = torch.zeros(1, 3, *image_size, device=device).contiguous(memory_format=torch.channels_last)
+def measure(model: nn.Module, image: Tensor) -> ModelCost:
+    """`image` is a batch of one, and real: a detector's work depends on what it finds."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:

@@ -21,6 +21,10 @@ def write_audit_page(run: Run) -> Location:
     samples = run.samples().select(["image", "width", "height"]).to_pydict()
     sizes = dict(zip(samples["image"], zip(samples["width"], samples["height"], strict=True), strict=True))
     thumbnails = run.thumbnails()
+    # The outlines on graded photos are symptoms, not the classes.
+    examples = [found.images for found in summary.copy_examples + summary.conflict_examples]
+    drawn = {o.label for images in [summary.sheet, *examples] for shown in images for o in shown.outlines}
+    outlined = summary.classes if drawn <= set(summary.classes) else sorted(drawn)
     page = render(
         "audit.html",
         audit=summary,
@@ -32,7 +36,7 @@ def write_audit_page(run: Run) -> Location:
         smallest=min(sizes.values(), key=lambda size: size[0] * size[1]),
         largest=max(sizes.values(), key=lambda size: size[0] * size[1]),
         thumbnail=lambda image: data_uri(thumbnails[image], "image/jpeg"),
-        colours=dict(zip(summary.classes, cycle(OUTLINE_COLOURS))),
+        colours=dict(zip(outlined, cycle(OUTLINE_COLOURS))),
         problems=sorted(summary.problems, key=lambda problem: not problem.left_out)[:SHOWN_PROBLEMS],
     )
     run.audit_page.write_bytes(page.encode())

@@ -15,7 +15,7 @@ from cropsweep.studies import defaults
 
 
 def review_models(audit: Audit, jobs: list[Job], typical: tuple[int, int], budget: defaults.Budget) -> None:
-    """Add to the audit's findings. `jobs` are the variants'; `typical` is the usual image's width and height."""
+    """Add to the audit's findings. `jobs` are the variants'; `typical` is a usual width and height."""
     sentences = []
     for job in jobs:
         if (entry := TABLE.get(job.model.name)) and entry.review:

@@ -4,10 +4,13 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import torch
 
 from cropsweep.claims import fenced
+from cropsweep.datasets import tiles
 from cropsweep.datasets.pack import Pack
+from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.errors import ClaimLost, InputError, Unavailable
 from cropsweep.models import own, registry
 from cropsweep.models.cost import measure
@@ -81,7 +84,7 @@ def _train(
     result = _validation_result(outcome, hardware)
     if outputs is not None:
         result.test, result.calibration = task.score(outputs, order.test_rows)[1], task.calibration
-        result.cost = measure(model, settings.preprocessing.image_size, device)
+        result.cost = measure(model, _one_input(settings, pack.pixels(int(order.val_rows[0])), device))
         header = settings.model_dump(mode="json") | {"calibration": task.calibration.model_dump()}
         save_tensors(folder.weights, snapshot(model.state_dict()), header)
         if order.model_source:
@@ -92,6 +95,14 @@ def _train(
             recorder.events.images(picture.tag, outcome.best.epoch, picture.image, picture.encoding)
     recorder.events.end(result)
     return result
+
+
+def _one_input(settings: TrialSettings, pixels: np.ndarray, device: torch.device) -> torch.Tensor:
+    """The image, or its middle tile."""
+    windows = tiles.windows(pixels.shape, settings.preprocessing.image_size)
+    return Preprocessor(settings.preprocessing, device).inputs(
+        [tiles.cut(pixels, windows[len(windows) // 2])]
+    )
 
 
 @contextmanager
