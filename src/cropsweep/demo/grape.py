@@ -46,7 +46,8 @@ def draw(folder: Path) -> None:
         for number, rank in enumerate(random.permutation(_PHOTOS)):
             photo = folder / SOURCE / f"flight{flight:02}" / f"DJI_{flight * _PHOTOS + number:04}.jpg"
             image, canopy = _vines(random)
-            image, lesions = _infect(random, image, canopy, random.integers(2, 5) if rank < _DISEASED else 0)
+            count = int(random.integers(2, 5)) if rank < _DISEASED else 0
+            image, lesions = _infect(random, image, canopy, count)
             save_photo(random, image * light, photo)
             _save_labels(photo, lesions)
 
