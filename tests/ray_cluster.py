@@ -15,6 +15,18 @@ from waiting import free_ports, is_listening, wait_until
 
 RAY = str(Path(sys.executable).with_name("ray"))
 _FAKE_HEAD = "f" * 51 + "0" * 5  # the id that Ray's provider of local nodes expects
+# As that provider starts them. `ray start --address` works only with Ray's ports open on every interface.
+_NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+address, cpus, gpus = sys.argv[1:]
+ports = dict(min_worker_port=0, max_worker_port=0, dashboard_port=None, dashboard_agent_listen_port=0)
+size = dict(num_cpus=int(cpus), num_gpus=int(gpus), object_store_memory=100_000_000)
+node = Node(RayParams(gcs_address=address, **size, **ports), head=False, spawn_reaper=False)
+print("Ray runtime started")
+signal.pause()
+"""
 
 
 class Cluster:
@@ -23,7 +35,7 @@ class Cluster:
     def __init__(self, variables=()):
         # Ray's sockets go in here, so the path must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
-        self._port, self._job_port, self._client_port, unused = free_ports(4)
+        self._port, self._job_port, self._client_port = free_ports(3)
         self.address, self.url = f"127.0.0.1:{self._port}", f"http://127.0.0.1:{self._job_port}"
         self.token = secrets.token_hex(16)
         self.nodes = []  # their names; the head is first
@@ -34,7 +46,7 @@ class Cluster:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray's ports on loopback
             "GLOO_SOCKET_IFNAME": "lo",
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{unused}",  # a head posts once even so
+            "RAY_USAGE_STATS_REPORT_URL": "",  # a head posts once even so
             "AWS_EC2_METADATA_DISABLED": "true",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
@@ -65,14 +77,16 @@ class Cluster:
             variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
             variables |= {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": _FAKE_HEAD}
             variables |= {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": _FAKE_HEAD}
-        head = self._start(["--head", f"--num-cpus={cpus}", "--num-gpus=0", *options], variables)
+        options += ["--block", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
+        options += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+        options += [f"--num-cpus={cpus}", "--num-gpus=0"]
+        head = self._start([RAY, "start", "--head", *options], variables)
         if job_server:
             wait_until(lambda: is_listening(self._job_port), "the job server")
         return head
 
     def add_node(self, cpus=1, gpus=0, variables=()):
-        options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
-        return self._start(options, dict(variables))
+        return self._start([sys.executable, "-c", _NODE, self.address, str(cpus), str(gpus)], dict(variables))
 
     def home(self, node):
         """The node's own working folder. Its cache is `cache` in there."""
@@ -105,17 +119,15 @@ class Cluster:
             [RAY, *arguments], env=environment, capture_output=True, text=True, check=True, timeout=300
         ).stdout
 
-    def _start(self, options, variables):
+    def _start(self, command, variables):
         self.nodes.append(node := f"node{len(self.nodes)}")
         self.home(node).mkdir()
         # Without this file in its home, a head asks the cloud's metadata address where it runs.
         (self.home(node) / "ray_bootstrap_config.yaml").write_text("{}")
-        options += ["--block", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
-        options += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
         log = self.home(node) / "log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [RAY, "start", *options],
+                command,
                 cwd=self.home(node),
                 env=self.environment(node) | variables | {"PYTHONUNBUFFERED": "1"},
                 stdout=output,

@@ -47,8 +47,6 @@ def test_a_study_takes_a_cluster_from_no_nodes_to_two_and_back(s3_server, s3_buc
     with Cluster(s3_server) as cluster:
         gpu_node = {"resources": {"CPU": 2, "GPU": 1}, "max_workers": 2}
         head = cluster.start_head(job_server=False, node_types={"gpu": gpu_node})
-        monitor = cluster.folder / "session_latest/logs/monitor.log"
-        wait_until(lambda: "available_node_types" in monitor.read_text(), "the autoscaler")
 
         def run(*arguments):
             return subprocess.run(

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from cropsweep.cluster.node_types import autoscaler_settings, cluster_capacity
 from cropsweep.errors import InputError
 
 _CONNECT_SECONDS = 5
+_AUTOSCALER_START_SECONDS = 45
 
 
 def has_cluster() -> bool:
@@ -82,15 +84,20 @@ def _joined() -> Iterator[None]:
 def _capacity() -> Capacity:
     import ray
 
-    running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return cluster_capacity(running, _autoscaler_settings())
-
-
-def _autoscaler_settings() -> dict[str, Any] | None:
-    """Only a driver on the head finds them. Elsewhere, the nodes that are up are all that is known."""
-    import ray
-
+    # Only a driver on the head finds the autoscaler's log. Elsewhere, the nodes that are up are all it knows.
     logs = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
+    while not (settings := _logged_settings(logs)) and _is_new_head(logs):
+        time.sleep(0.5)
+    return cluster_capacity([node["Resources"] for node in ray.nodes() if node["Alive"]], settings)
+
+
+def _is_new_head(logs: Path) -> bool:
+    """A job can arrive before the autoscaler has started, as KubeRay's does."""
+    started = min(file.stat().st_mtime for file in logs.iterdir())
+    return any(logs.glob("gcs_server.*")) and time.time() - started < _AUTOSCALER_START_SECONDS
+
+
+def _logged_settings(logs: Path) -> dict[str, Any] | None:
     for log in sorted(logs.glob("monitor.log*")):  # the newest first
         if log.stat().st_size:
             with log.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
