@@ -125,7 +125,7 @@ def audit(
         *((copy.first, copy.second) for copy in copies),
         *link_equal(declared[sample.image] for sample in samples),
         *link_equal(roboflow_sources(samples)),
-        *link_equal(sample.thermal for sample in samples),
+        *link_equal(sample.thermal_digest for sample in samples),
     ]
     groups = merge(len(samples), links)
     splitter = Splitter(rule, samples, classes, groups)

@@ -32,6 +32,7 @@ class Sample:
     shapes: list[Shape] = field(default_factory=list)
     value: float | None = None  # a measured label; `label` is then its band of values
     thermal: Path | None = None
+    thermal_digest: str | None = None
     air_temperature: float | None = None  # °C
     annotated: bool = True  # False where a graded photo has no outlines, so `shapes` says nothing
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # These shape the network, so pretrained weights fit only their defaults.
 _STRUCTURAL_OPTIONS = ("depth", "mlp_ratio")
+_RESNET_RATE = 1e-3  # their entries name none
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,14 @@ def describe(model: Model) -> ModelFacts:
             inputs["fixed_size"] = tuple(config.input_size[1:])
     # A detector takes the lowest rate that its pretrained parts bear. Frozen batch norm bears least.
     delicate = any(map(_options(architecture, model).get, ("coco", "stock")))
-    rates = [architecture.lr, *([base.lr, 1e-4 if delicate else None] if weights else [])]
+    rates = [
+        architecture.lr,
+        *(
+            [base.lr or (_RESNET_RATE if base is not architecture else None), 1e-4 if delicate else None]
+            if weights
+            else []
+        ),
+    ]
     defaults = architecture.train_defaults | ({"lr": min(filter(None, rates))} if any(rates) else {})
     return ModelFacts(weights is not None, weights, train_defaults=defaults, kind=architecture.kind, **inputs)
 
