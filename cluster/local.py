@@ -93,12 +93,13 @@ def seaweedfs(folder: Path) -> Iterator[dict[str, str]]:
                 if server.poll() is not None:
                     sys.exit(f"SeaweedFS did not start. See {log.name}.")
                 time.sleep(0.1)
-            s3 = boto3.client("s3", config=Config(retries={"max_attempts": 10}))
+            s3 = boto3.Session().client("s3", config=Config(retries={"max_attempts": 10}))
             if BUCKET not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]:
                 s3.create_bucket(Bucket=BUCKET)
             yield variables
         finally:
             server.terminate()
+            server.wait()
 
 
 @contextmanager
@@ -136,6 +137,8 @@ def ray_nodes(count: int, cpus: int, folder: Path) -> Iterator[dict[str, str]]:
             for node in range(count):
                 os.environ["CROPSWEEP_CACHE"] = str(folder / f"cache-{node + 1}")
                 extra = {} if node else {"temp_dir": scratch, "dashboard_host": LOOPBACK, **head}
+                # With one folder for jobs' code, a node would delete it under another as it unpacks its own.
+                extra["runtime_env_dir_name"] = f"code-{node + 1}"
                 cluster.add_node(num_cpus=cpus, node_ip_address=LOOPBACK, **extra)
             yield variables
         finally:

@@ -25,7 +25,7 @@ x-node: &node
 services:
   s3:
     image: chrislusf/seaweedfs:4.18
-    # The filer serves objects without credentials, so only the S3 port listens outside this container.
+    # The filer serves objects without credentials, so only the S3 gateway listens outside this container.
     command: >-
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
       -master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=0

@@ -9,8 +9,10 @@ from shapes import labelme
 from toy import class_folders, draw
 
 from cropsweep.datasets import uploads
+from cropsweep.datasets.audit import audit
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
+from cropsweep.demo import tomato
 from cropsweep.errors import InputError
 from cropsweep.job import Data
 from cropsweep.storage import Location
@@ -77,6 +79,23 @@ def test_a_table_reads_the_same_without_the_senders_files(table, label, s3_bucke
 def test_outlines_arrive_exactly(task, s3_bucket, tmp_path):
     data = Data(source=str(labelme(tmp_path / "spots", 10, size=(97, 61))))
     assert contents(upload(data, s3_bucket, task)[1], task) == contents(data, task)
+
+
+def test_a_graded_table_brings_its_thermal_files_and_outlines_and_is_grouped_alike(s3_bucket, tmp_path):
+    folder = tmp_path / "tomato"
+    tomato.draw(folder, plants=8)
+    shutil.copy(folder / "thermal/0_1.csv", folder / "thermal/2_1.csv")  # one file there, and two here
+    columns = {"image": "photo", "label": "grade", "thermal": "thermal", "annotations": "outlines"}
+    data = Data(source=str(folder / tomato.SOURCE), air_temperature="air", **columns)
+
+    def groups(data):
+        return list(audit(scan(read_source(data, "grade")), data, 1, None, lambda *_: None).groups)
+
+    expected = contents(data, "grade"), groups(data)
+    done, remote = upload(data, s3_bucket, "grade")
+    shutil.rmtree(folder)
+    assert done.files == 24 + 23
+    assert (contents(remote, "grade"), groups(remote)) == expected
 
 
 def test_a_zip_with_a_copy_and_a_folder_with_a_broken_link_read_the_same(s3_bucket, tmp_path):

@@ -116,9 +116,10 @@ def _upload(loaded: LoadedJob, run: Run, watcher: Watcher) -> Location:
 
     data, task = loaded.job.data, named_task(loaded.job)
     table = read_source(data, task)
-    tree = merged(defaults.task_settings(table.task, defaults.budget(table.task, "cpu")), loaded.tree)
+    learnt = "segment" if task == "grade" else table.task  # a grade job's model is its segmenter
+    tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, "cpu")), loaded.tree)
     for variant in list_variants(loaded.job):
-        check_suits_task(variant_job(tree, variant, {}), table.task)
+        check_suits_task(variant_job(tree | {"task": task or learnt}, variant, {}), learnt)
     done = upload(table, data, task, shared_folder(run.location) / "data", watcher.progress)
     watcher.say(
         f"Uploaded {done.sent_files:,} of {done.files:,} files ({done.sent_bytes / 1e6:,.1f} MB)"

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -21,7 +21,11 @@ from cropsweep.errors import InputError, Unavailable
 # Where `ray dashboard`, `kubectl port-forward` and the examples put the job server.
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _ANSWER_SECONDS = 5
-_CHATTY_LOGGERS = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
+_CHATTY_LOGGERS = (
+    "ray.dashboard.modules.dashboard_sdk",
+    "ray.dashboard.modules.job.sdk",
+    "ray._private.runtime_env.packaging",
+)
 
 
 class JobServer:
@@ -58,15 +62,10 @@ class JobServer:
             )
 
     def output_of(self, job_id: str, seconds: float) -> str:
-        """Wait for a short job, and take it off the cluster's list."""
+        """Wait for a short job. It is not deleted, since Ray may then list it again as one that failed."""
         with self._connected():
-            try:
-                self._ending(job_id, seconds)
-                return self._client.get_job_logs(job_id)
-            finally:
-                with suppress(RuntimeError):  # one that has yet to stop stays on the list
-                    self._client.stop_job(job_id)
-                    self._client.delete_job(job_id)
+            self._ending(job_id, seconds)
+            return self._client.get_job_logs(job_id)
 
     def follow(self, job_id: str, say: Callable[[str], None]) -> int:
         """Pass on the job's output until it ends. Returns its exit status."""
