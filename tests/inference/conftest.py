@@ -80,6 +80,7 @@ def grade(data):
     fixed = {"label": "grade", "ordered": True, "group": "plant", "split": [0.5, 0.25, 0.25]}
     return {
         "data": {"source": str(data / "plants.csv"), **columns, **fixed},
+        "task": "grade",
         "model": MASK_RCNN,
         "train": {"epochs": 1, "image_size": 64, "batch_size": 8, "precision": "fp32"},
         "grader": {"name": "naive-bayes"},

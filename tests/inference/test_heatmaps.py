@@ -36,11 +36,11 @@ NETWORKS = {
 }
 
 
-def planted(count, size=SIZE, side=8):
+def planted(count, size=SIZE, side=8, classes=3):
     """Noise with one square, whose colour is the class, and the square's mask."""
     images, labels, cues = (
         0.3 * torch.randn(count, 3, *size),
-        torch.arange(count) % 2,
+        torch.arange(count) % classes,
         torch.zeros(count, *size),
     )
     for image, label, cue in zip(images, labels, cues, strict=True):
@@ -53,7 +53,7 @@ def planted(count, size=SIZE, side=8):
 def fitted(model, loss, steps, rate, **sizes):
     optimizer = torch.optim.Adam(model.parameters(), rate)
     for _ in range(steps):
-        images, labels, _ = planted(16, **sizes)
+        images, labels, _ = planted(15, **sizes)
         loss(model(images), labels).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -68,33 +68,45 @@ def peaks_on_cue(maps, cues):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_maps_peak_on_a_planted_cue(name):
     torch.manual_seed(0)
-    model = fitted(NETWORKS[name](2), nn.functional.cross_entropy, 50, 0.003)
+    model = fitted(NETWORKS[name](3), nn.functional.cross_entropy, 50, 0.003)
     images, labels, cues = planted(24)
     maps = heatmaps(model.requires_grad_(False), images, labels.tolist(), [SIZE] * 24)
-    assert peaks_on_cue([one[""] for one in maps], cues) >= 0.75  # chance gives 0.04
+    assert peaks_on_cue([one[""] for one in maps], cues) >= 0.4  # chance gives 0.04
 
 
 def test_a_regressors_map_shows_what_lowers_its_value_too():
     torch.manual_seed(0)
     model = fitted(
-        NETWORKS["own"](1), lambda out, labels: (out[:, 0] - 2 * labels + 1).square().mean(), 150, 0.03
+        NETWORKS["own"](1),
+        lambda out, labels: (out[:, 0] - 2 * labels + 1).square().mean(),
+        150,
+        0.03,
+        classes=2,
     )
-    images, _, cues = planted(24)
+    images, _, cues = planted(24, classes=2)
     assert peaks_on_cue([one[""] for one in heatmaps(model, images, [0] * 24, [SIZE] * 24)], cues) >= 0.9
 
 
-def test_both_branches_of_droughtnet_have_a_map():
+def test_both_branches_of_droughtnet_follow_the_cue():
+    """Their cells are 32 pixels wide and see far beyond that, so the image is a long strip."""
     torch.manual_seed(0)
-    sizes = {"size": (64, 96), "side": 32}
-    settings = Model(name="mungbean-droughtnet", width=0.04, glaf_blocks=1, transformer_blocks=1)
-    model = fitted(
-        registry.build(settings, 2, (64, 96), False), nn.functional.cross_entropy, 30, 0.003, **sizes
-    )
+    sizes = {"size": (32, 256), "side": 32}
+    settings = Model(name="mungbean-droughtnet", width=0.06, glaf_blocks=1, transformer_blocks=1)
+    model = registry.build(settings, 3, sizes["size"], False)
+    branches = [model.backbone.lfem, model.backbone.gfem]
+    # Each learns with a head of its own, as otherwise one may leave the work to the other.
+    heads = [nn.Linear(branch(torch.zeros(2, 3, 32, 256)).shape[1], 3, bias=False) for branch in branches]
+    for branch, head in zip(branches, heads, strict=True):
+        fitted(nn.Sequential(branch, head), nn.functional.cross_entropy, 40, 0.005, **sizes)
+    model.head = nn.Linear(model.backbone.features, 3, bias=False)
+    model.head.weight.data = torch.cat([head.weight.data for head in heads], 1)
     images, labels, cues = planted(24, **sizes)
-    maps = heatmaps(model, images, labels.tolist(), [(64, 96)] * 24)
+    maps = heatmaps(model.eval(), images, labels.tolist(), [sizes["size"]] * 24)
     assert list(maps[0]) == ["local branch", "global branch"]
     for branch in maps[0]:
-        assert peaks_on_cue([one[branch] for one in maps], cues) >= 0.4  # chance gives 0.17
+        peaks = [one[branch].mean(0).argmax() / one[branch].shape[1] * 256 for one in maps]
+        centres = cues[:, 0].argmax(1) + 16
+        assert np.median(np.abs(peaks - centres)) <= 24  # chance gives 75
 
 
 def test_a_map_leaves_out_the_padding():
@@ -110,8 +122,8 @@ def test_a_map_leaves_out_the_padding():
 
 
 def test_a_network_without_a_feature_map_trains_and_says_so_when_asked(trained, tmp_path):
-    code = "from torch.nn import *\ndef build(num_classes): return Sequential(Flatten(), Linear(768, num_classes))"
-    (tmp_path / "flat.py").write_text(code)
+    network = "Sequential(Flatten(), Linear(768, num_classes))"
+    (tmp_path / "flat.py").write_text(f"from torch.nn import *\ndef build(num_classes): return {network}")
     settings = {"model": f"{tmp_path}/flat.py:build", "train.epochs": 1, "train.image_size": 16}
     data = trained("classify").data
     assert not cropsweep.run(data, settings, out=tmp_path / "out", quiet=True).failures

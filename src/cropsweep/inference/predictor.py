@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -96,8 +97,8 @@ class Predictor(ABC):
         return items
 
     def batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
-        height, width = self.settings.preprocessing.fitted_size
-        size, remaining = min(_MOST_IN_BATCH, _BATCH_PIXELS // (height * width) or 1), iter(items)
+        pixels = math.prod(self.settings.preprocessing.fitted_size) or 1  # a grader has no input size
+        size, remaining = min(_MOST_IN_BATCH, _BATCH_PIXELS // pixels or 1), iter(items)
         while batch := list(islice(remaining, size)):
             yield batch
 

@@ -1,10 +1,12 @@
 """Grad-CAM (Selvaraju et al. 2017): which parts of an image raised a network's answer.
 
-Each position keeps its own gradient, as in HiResCAM (Draelos and Carin 2020). Under a pooled head that
-is plain Grad-CAM, and it stays faithful where attention or dense layers weigh positions differently.
+The layer is found, not named: it is the last feature map that the answer depends on. Each position keeps its
+own gradient, as in HiResCAM (Draelos and Carin 2020), which under a pooled head is plain Grad-CAM.
 
-The layer is found, not named: it is the last feature map, or grid of patch tokens, that the answer depends
-on. A module with parallel branches may list them as `explained_branches = {title: attribute}`.
+A class token gathers its evidence over several blocks, and a patch's signed products mostly cancel. So for
+patch tokens the positive products are summed, as in LayerCAM (Jiang et al. 2021), over the last few layers.
+
+A module with parallel branches may list them as `explained_branches = {title: attribute}`.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from cropsweep.errors import InputError
 SIDE = 64  # of a finished map, along the image's longer side
 _AT_ONCE = 4  # gradients need every layer's output, so memory limits the batch
 _STRIDES = (32, 16, 14, 8, 64, 4, 7, 2)
+_TOKEN_LAYERS = 5  # the norms of the last three blocks that the answer depends on
 _MOST_EXTRA_TOKENS = 8  # class, distillation and register tokens, which come first
 
 # From a layer's output to (N, channels, rows, columns).
@@ -55,7 +58,9 @@ def _relevance(model: nn.Module, inputs: Tensor, targets: Sequence[int]) -> dict
         for title, branch in _branches(model).items():
 
             def note(module: nn.Module, _: object, output: object, title: str = title) -> None:
-                if isinstance(output, Tensor) and (as_grid := _layout(module, output, inputs.shape)):
+                if not isinstance(output, Tensor) or not output.requires_grad:
+                    return
+                if as_grid := _layout(module, output, inputs.shape):
                     layers[title].append((output, as_grid))
 
             layers[title] = []
@@ -68,7 +73,7 @@ def _relevance(model: nn.Module, inputs: Tensor, targets: Sequence[int]) -> dict
         score = outputs.abs().sum()
     else:  # what raises every class alike decides nothing
         score = (outputs - outputs.mean(1, keepdim=True))[range(len(outputs)), list(targets)].sum()
-    return {title: _last_that_matters(score, candidates) for title, candidates in layers.items()}
+    return {title: _from_last_layers(score, candidates) for title, candidates in layers.items()}
 
 
 def _branches(model: nn.Module) -> dict[str, nn.Module]:
@@ -78,14 +83,22 @@ def _branches(model: nn.Module) -> dict[str, nn.Module]:
     return {"": model}
 
 
-def _last_that_matters(score: Tensor, layers: list[tuple[Tensor, _AsGrid]]) -> Tensor:
-    """Under a class token, the last patch tokens reach nothing, so their gradient is zero."""
+def _from_last_layers(score: Tensor, layers: list[tuple[Tensor, _AsGrid]]) -> Tensor:
+    """Under a class token, the very last patch tokens reach nothing, so their gradient is zero."""
+    of_tokens: list[Tensor] = []
     for output, as_grid in reversed(layers):
-        if output.requires_grad:
-            (gradient,) = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
-            if gradient is not None and as_grid(gradient).any():
-                return as_grid(gradient * output.detach()).float().sum(1).cpu()
-    raise InputError("This network has no feature map or patch tokens, which a heatmap is made from.")
+        if len(of_tokens) == _TOKEN_LAYERS or (of_tokens and output.ndim == 4):
+            break
+        (gradient,) = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
+        if gradient is not None and as_grid(gradient).any():
+            products = as_grid(gradient * output.detach()).float()
+            if output.ndim == 4:
+                return products.sum(1).cpu()
+            of_tokens.append(products.relu().sum(1))
+    if not of_tokens:
+        raise InputError("This network has no feature map or patch tokens, which a heatmap is made from.")
+    total = torch.stack(of_tokens).sum(0)
+    return (total - total.amin((1, 2), keepdim=True)).cpu()  # some of every token's products are positive
 
 
 def _layout(module: nn.Module, output: Tensor, input_shape: Sequence[int]) -> _AsGrid | None:
