@@ -143,7 +143,7 @@ def audit(
         data = loaded.job.data
         scanned = scan(read_source(data, loaded.job.task))
         found = auditing.audit(scanned, data, loaded.job.repeat.folds, None, watcher.progress)
-        if found.task in {"detect", "segment"}:
+        if found.has_objects:
             from cropsweep.studies import defaults, model_review, variants
 
             jobs = [variants.variant_job(loaded.tree, v, {}) for v in variants.list_variants(loaded.job)]

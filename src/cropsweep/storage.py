@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +59,9 @@ class Location:
             raise InputError(f"A {text.split('://')[0]}:// address cannot be read. Give a path or s3://...")
         path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises on a name like ~leaves)
         if relative_to is not None and not path.is_absolute():
+            if relative_to.is_remote:  # S3 would take a .. literally
+                folder = relative_to.uri.removeprefix(S3_SCHEME)
+                return cls.of(S3_SCHEME + posixpath.normpath(f"{folder}/{text}"))
             return cls.of(relative_to / text)
         return cls(os.path.normpath(path.absolute()))
 

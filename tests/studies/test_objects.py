@@ -9,6 +9,7 @@ from PIL import Image
 from toy import read_csv
 
 import cropsweep
+from cropsweep.cluster import execute
 from cropsweep.reporting.report import write_report
 from cropsweep.runs import Run
 
@@ -118,3 +119,21 @@ def test_what_does_not_suit_the_task_is_refused(job, settings, message, tmp_path
     with pytest.raises(cropsweep.InputError, match=message):
         cropsweep.run(job, settings, out=tmp_path / "out", quiet=True)
     assert not trained
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"train.augment": False, "compare.rcnn": {"model": {"name": "faster-rcnn", "pretrained": False}}},
+        {"compare.tiled": {"train.tiles": 2}, "compare.plain": {"train.augment.mosaic": 0}},
+        {"ablate.train.tiles": [1, 2], "ablate.train.augment": [True, False]},
+        {"ablate.model": ["yolov5s", {"name": "faster-rcnn", "pretrained": False}]},
+    ],
+)
+def test_the_resolved_job_names_the_same_trials(job, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "execute", lambda *_: None)
+    job |= {"model": "yolov5n", "train": {"epochs": 1}}
+    named = {row["variant"]: row["trial"] for row in cropsweep.run(job, settings, out=tmp_path / "out").rows}
+    again = cropsweep.plan(tmp_path / "out/job.yaml", out=tmp_path / "out")
+    assert {trial.variant: trial.settings.name for trial in again.trials} == named
+    assert named.get("train.augment=true", named["base"]) == named["base"]

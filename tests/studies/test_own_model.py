@@ -7,6 +7,7 @@ from toy import QUICK, class_folders
 
 import cropsweep
 from cropsweep.runs import Run
+from cropsweep.training.weights import load_tensors, save_tensors
 
 NET = """
 from dataclasses import dataclass
@@ -67,6 +68,33 @@ def test_loading_runs_no_code_that_this_machine_was_not_given(project, tmp_path,
         cropsweep.load(results.out)
     copy = Run(results.out).trial(results.rows[0]["trial"]).model_source.path
     assert cropsweep.load(results.out, model_file=copy).predict(image)[0] == expected
+
+
+def test_a_run_cannot_point_at_code_for_loading_to_run(project, tmp_path):
+    results = run(project)
+    weights = Run(results.out).trial(results.rows[0]["trial"]).weights
+    (tmp_path / "other.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    tensors, header = load_tensors(weights)
+    save_tensors(weights, tensors, header | {"model": {"name": f"{tmp_path}/other.py:build"}})
+    with pytest.raises(cropsweep.InputError, match="--model-file"):
+        cropsweep.load(results.out)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_view_of_a_parameter_and_a_3d_convolution_are_fine(project):
+    (project / "net.py").write_text(
+        "import torch\nfrom torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self, num_classes, name='odd'):\n"
+        "        super().__init__()\n"
+        "        self.query, self.head = nn.Parameter(torch.ones(1, 4)), nn.Linear(4, num_classes)\n"
+        "        self.bands = nn.Conv3d(1, 4, 3)\n"
+        "    def forward(self, x):\n"
+        "        pooled = self.bands(x[:, None]).mean((2, 3, 4))\n"
+        "        return self.head(self.query.expand(len(x), -1)) + self.head(pooled)\n"
+    )
+    results = run(project, {"model": f"{project}/net.py:Net"})
+    assert len(cropsweep.load(results.out).predict(project / "leaves/a")) == 14
 
 
 def test_the_worked_example_trains_in_stages(project):

@@ -62,6 +62,11 @@ class Audit:
         return self.class_indices
 
     @property
+    def has_objects(self) -> bool:
+        """Whether the classes are those of shapes, not of whole images."""
+        return self.task in {"detect", "segment"}
+
+    @property
     def outputs(self) -> list[str]:
         """The names of what a model predicts: the classes, or the measured quantity."""
         return [self.data.label or "value"] if self.task == "regress" else self.classes

@@ -165,6 +165,10 @@ def _scarce_class_warnings(audit: Audit) -> Iterator[str]:
             for n in np.flatnonzero(fewest == 0)
         )
         where = " in some folds" if audit.folds > 1 else ""
+        if audit.task == "regress":
+            ranges = listed(audit.classes[n] for n in np.flatnonzero(fewest == 0))
+            yield f"No {PART_WORDS[part]} image{where} has a value of {ranges}, so those scores omit that range."
+            continue
         needed = 4 if audit.folds == 2 else max(3, audit.folds)
         remedy = (
             "Add some, or set data.split=[0.8,0.1,0.1] to split the images afresh."

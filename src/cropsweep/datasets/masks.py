@@ -3,6 +3,7 @@
 A grid costs the same whatever the size of the image, and keeps a small lesion's outline at any input size.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -45,10 +46,12 @@ def grid_of(shape: Shape) -> np.ndarray:
     """The share of each cell that the shape covers. A shape without an outline fills its box."""
     side, box = GRID * _OVERSAMPLING, np.array(shape.box)
     if shape.rle:
-        whole = np.ascontiguousarray(coco_mask.decode(shape.rle)) * np.uint8(255)
+        whole = coco_mask.decode(shape.rle)
         height, width = whole.shape
         left, top, right, bottom = np.rint(box * [width, height, width, height]).astype(int)
-        drawn = whole[top : max(bottom, top + 1), left : max(right, left + 1)]
+        drawn = np.ascontiguousarray(
+            whole[top : max(bottom, top + 1), left : max(right, left + 1)]
+        ) * np.uint8(255)
     else:
         drawn = np.full((side, side), 0 if shape.polygons else 255, np.uint8)
         for polygon in shape.polygons:  # one at a time: together, their overlaps would be holes
@@ -92,13 +95,18 @@ def rle_of_shape(shape: Shape, height: int, width: int) -> Rle:
     if shape.rle:
         if list(shape.rle["size"]) == [height, width]:  # type: ignore[call-overload]
             return shape.rle
-        whole = np.ascontiguousarray(coco_mask.decode(shape.rle))
-        resized = cv2.resize(whole, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-        return coco_mask.encode(np.asfortranarray(resized))
+        return _resized_rle(str(shape.rle["counts"]), tuple(shape.rle["size"]), height, width)  # type: ignore[arg-type]
     left, top, right, bottom = shape.box
     polygons = shape.polygons or [np.array([[left, top], [right, top], [right, bottom], [left, bottom]])]
     points = [(polygon * [width, height]).ravel().tolist() for polygon in polygons]
     return coco_mask.merge(coco_mask.frPyObjects(points, height, width))
+
+
+@lru_cache(maxsize=20_000)
+def _resized_rle(counts: str, size: tuple[int, int], height: int, width: int) -> Rle:
+    """Remembered, since each epoch scores the same masks, and decoding one of a large photo is slow."""
+    columns = coco_mask.decode({"counts": counts, "size": list(size)}).T
+    return coco_mask.encode(cv2.resize(columns, (height, width), interpolation=cv2.INTER_NEAREST_EXACT).T)
 
 
 def outlines(grid: np.ndarray, box: np.ndarray) -> list[np.ndarray]:

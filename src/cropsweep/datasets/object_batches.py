@@ -6,7 +6,6 @@ a small image does. Colours change on the device, as for classification.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,13 +15,13 @@ from cropsweep.datasets import masks, tiles
 from cropsweep.datasets.augment import Augmenter, Draws
 from cropsweep.datasets.batches import Batch, read_ahead, to_device
 from cropsweep.datasets.geometry import in_pixels
-from cropsweep.datasets.objects import Objects, areas, concatenate, intersection
+from cropsweep.datasets.objects import Objects, concatenate, in_view, intersection
 from cropsweep.datasets.pack import Pack
 from cropsweep.datasets.preprocess import PADDING, Preprocessor
 from cropsweep.records import TrialSettings
 
-_LEAST_VISIBLE = 0.25  # of an object, or of the window where the object is the larger
 _MOSAIC_SHARE = 0.8  # of the epochs; the last ones see whole images, as prediction will
+_REMEMBERED_BYTES = 256 << 20
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CORNERS = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
@@ -37,7 +36,8 @@ class ObjectBatches:
         self._classes = {name: index for index, name in enumerate(settings.classes)}
         self._preprocessor = Preprocessor(settings.preprocessing, device)
         self._augmenter = Augmenter(settings.train.augment, self._canvas, settings.seed, device)
-        self._labelled = lru_cache(maxsize=10_000)(self._read_objects)
+        self._labelled: dict[int, tuple[Objects, np.ndarray]] = {}
+        self._room = _REMEMBERED_BYTES
         # A sample is one tile of one image. An image that is not cut has one, around it.
         windows = [tiles.windows(pack.pixels(row).shape, self._canvas) for row in rows.tolist()]
         self.train_rows = np.repeat(rows, [len(of_image) for of_image in windows])
@@ -103,14 +103,12 @@ class ObjectBatches:
         return image, self._moved(row, to_image, window)
 
     def _moved(self, row: int, to_image: np.ndarray, window: np.ndarray) -> Objects:
-        objects, hulls = self._labelled(row)
+        objects, hulls = self._labelled.get(row) or self._read_objects(row)
         to_canvas = np.linalg.inv(to_image)
         points = hulls @ to_canvas[:2, :2].T + to_canvas[:2, 2]
         whole = np.concatenate([points.min(1), points.max(1)], axis=1)
-        boxes = intersection(whole, window).astype(np.float32)
-        visible = areas(boxes) >= _LEAST_VISIBLE * np.minimum(areas(whole), areas(window))
-        visible &= (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
-        objects, boxes = objects[visible], boxes[visible]
+        visible = in_view(whole, window)
+        objects, boxes = objects[visible], intersection(whole[visible], window).astype(np.float32)
         if objects.masks is None or not len(objects):
             return replace(objects, boxes=boxes)
         before = zip(objects.masks, objects.boxes, boxes, strict=True)
@@ -131,7 +129,11 @@ class ObjectBatches:
             if self._with_masks
             else None,
         )
-        return objects, boxes[:, None, :2] + hulls * (boxes[:, None, 2:] - boxes[:, None, :2])
+        hulls = boxes[:, None, :2] + hulls * (boxes[:, None, 2:] - boxes[:, None, :2])
+        if self._room > 0:  # Rows come in random order, so dropping one for another would gain nothing.
+            self._room -= hulls.nbytes + sum(values.nbytes for values in objects.arrays().values())
+            self._labelled[row] = objects, hulls
+        return objects, hulls
 
 
 def _hull(grid: np.ndarray | None) -> np.ndarray:

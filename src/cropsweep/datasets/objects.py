@@ -46,6 +46,13 @@ def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.concatenate(corners, -1)
 
 
+def in_view(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Which boxes, in pixels, keep their label: those that show a quarter, or fill one of the window."""
+    seen = intersection(boxes, window)
+    enough = areas(seen) >= np.minimum(areas(boxes), areas(window)) / 4
+    return enough & (seen[:, 2:] - seen[:, :2] >= 1).all(1)
+
+
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union. Broadcasts."""
     shared = areas(intersection(first, second))

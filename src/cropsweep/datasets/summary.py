@@ -74,7 +74,7 @@ def _conflicts(audit: Audit) -> list[list[int]]:
     # A cropped copy may rightly lack some objects, so shapes are compared between identical files only.
     links = (
         [(copy.first, copy.second) for copy in audit.copies]
-        if audit.task not in {"detect", "segment"}
+        if not audit.has_objects
         else link_equal(audit.digests)
     )
     conflicts = []
@@ -94,7 +94,7 @@ def _conflict_problems(audit: Audit, conflicts: list[list[int]]) -> Iterator[Pro
 
 
 def _clues(audit: Audit, rows: np.ndarray) -> list[Clue]:
-    if audit.task in {"detect", "segment"}:
+    if audit.has_objects:
         return []
     files = [audit.files[row] for row in rows]
     borders = [audit.facts[file.digest].border for file in files]

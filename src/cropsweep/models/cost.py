@@ -17,7 +17,9 @@ _FEWEST_TIMINGS, _MOST_TIMINGS = 3, 15
 def measure(model: nn.Module, image: Tensor) -> ModelCost:
     """`image` is a batch of one, and real: a detector's work depends on what it finds."""
     modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    # The counter fails on a view of a parameter that wants a gradient.
+    model.eval().requires_grad_(False)
     try:
         with torch.no_grad():
             gmac = count_gmac(model, image)
@@ -25,6 +27,8 @@ def measure(model: nn.Module, image: Tensor) -> ModelCost:
     finally:
         for module, training in modes:
             module.training = training
+        for parameter in trained:
+            parameter.requires_grad_(True)
     return ModelCost(
         params=sum(parameter.numel() for parameter in model.parameters()),
         gmac=gmac,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -54,16 +53,19 @@ def trust(path: str | Path) -> str:
     return keep(source)
 
 
-def pinned(model: Model) -> Model:
-    """The model as a trial holds it: with the file's digest in place of its folder."""
+def pinned(model: Model, digest_of: Callable[[str], str] = trust) -> Model:
+    """A model that the user's job names, with its file's digest in place of the folder.
+
+    Only a pinned model can be built. A name that comes out of OUT must never be passed here.
+    """
+    if not is_own(model.name):
+        return model
     path, function = model.name.rsplit(":", 1)
-    return model.model_copy(
-        update={"name": f"{Path(path).name}:{function}", "sha256": model.sha256 or trust(path)}
-    )
+    return model.model_copy(update={"name": f"{Path(path).name}:{function}", "sha256": digest_of(path)})
 
 
 def source(model: Model) -> bytes:
-    file = _stored(pinned(model).sha256 or "")
+    file = _stored(model.sha256 or "")
     if not file.is_file():
         raise InputError(
             f"The code in {model.name.rsplit(':', 1)[0]} builds this model, and this machine has not been "
@@ -90,7 +92,11 @@ def options(model: Model) -> dict[str, Any]:
                 f"{model.name} needs a value for {name}. Set model.{name}, or give it a default."
             )
     # With defaults spelled out, an ablation value that equals one is the same trial as the base.
-    plain = {name: value for name, value in own.items() if isinstance(value, bool | int | float | str)}
+    plain = {
+        name: value
+        for name, value in own.items()
+        if isinstance(value, bool | int | float | str) and name not in Model.model_fields
+    }
     return plain | model.options
 
 
@@ -114,11 +120,7 @@ def is_pretrained(model: Model) -> bool:
     parameter = inspect.signature(_function(model)).parameters.get("pretrained")
     if model.pretrained and not parameter:
         raise InputError(f"model.pretrained is set, but {model.name} has no parameter pretrained. Add one.")
-    return (
-        model.pretrained
-        if model.pretrained is not None
-        else bool(parameter and parameter.default is not False)
-    )
+    return model.pretrained if model.pretrained is not None else bool(parameter and parameter.default)
 
 
 @contextmanager
@@ -129,7 +131,7 @@ def explained(model: Model, what: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        file = str(_stored(pinned(model).sha256 or ""))
+        file = str(_stored(model.sha256 or ""))
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
         ]
@@ -166,5 +168,4 @@ def _module(content: bytes) -> ModuleType:
 
 
 def _stored(digest: str) -> Path:
-    assert re.fullmatch("[0-9a-f]{64}", digest)
     return cache_folder("code") / f"{digest}.py"

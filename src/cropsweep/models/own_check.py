@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from cropsweep.errors import InputError
 from cropsweep.job import Model
 from cropsweep.models import own
+from cropsweep.models.placement import placed
 
 
 def check_own(model: Model, kind: str, num_classes: int, image_size: tuple[int, int], staged: bool) -> None:
@@ -24,6 +25,7 @@ def check_own(model: Model, kind: str, num_classes: int, image_size: tuple[int, 
             )
         images = torch.randn(2, 3, *image_size).contiguous(memory_format=torch.channels_last)
         with own.explained(model, f"cannot take a batch of shape {tuple(images.shape)}"):
+            placed(network, torch.device("cpu"))
             check = _check_classifier if kind == "classifier" else _check_finder
             fault = check(network, images, num_classes, kind == "segmenter")
     if fault:
@@ -45,7 +47,7 @@ def _check_classifier(network: nn.Module, images: Tensor, num_classes: int, _: b
     return None
 
 
-def _check_finder(network: nn.Module, images: Tensor, _: int, with_masks: bool) -> str | None:
+def _check_finder(network: nn.Module, images: Tensor, num_classes: int, with_masks: bool) -> str | None:
     height, width = images.shape[2:]
     one = {
         "boxes": torch.tensor([[0.2, 0.2, 0.7, 0.7]]) * torch.tensor([width, height] * 2),
@@ -79,6 +81,16 @@ def _check_finder(network: nn.Module, images: Tensor, _: int, with_masks: bool) 
             f"gives {_described(found)} for 2 images in evaluation mode. It must give a list with a dict per "
             f"image: boxes (n, 4), labels (n,), scores (n,){masks}."
         )
+    for one in found:
+        labels, scores = one["labels"], one["scores"]
+        if labels.is_floating_point() or ((labels < 0) | (labels >= num_classes)).any():
+            return (
+                f"gives labels other than integers from 0 to {num_classes - 1}. There is no background class."
+            )
+        if ((scores < 0) | (scores > 1)).any():
+            return "gives scores outside 0 to 1."
+        if with_masks and ((sides := one["masks"].shape[1:]) == (height, width) or sides[0] != sides[1]):
+            return "gives masks of the whole image. Each must be a square grid over its own box."
     return None
 
 

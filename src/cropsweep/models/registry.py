@@ -76,8 +76,7 @@ def options(model: Model) -> dict[str, Any]:
 
 def resolved(model: Model) -> Model:
     """The model as a trial holds it, with nothing left open."""
-    filled = model.model_copy(update={"pretrained": describe(model).pretrained, **options(model)})
-    return own.pinned(filled) if own.is_own(model.name) else filled
+    return model.model_copy(update={"pretrained": describe(model).pretrained, **options(model)})
 
 
 def check_input(model: Model, image_size: tuple[int, int]) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cropsweep.errors import InputError
-from cropsweep.job import Stage, Train
+from cropsweep.job import Augment, Job, Stage, Train
 from cropsweep.models.registry import ModelFacts
 from cropsweep.overrides import Tree, merged
 from cropsweep.tasks.table import TASKS
@@ -50,8 +50,13 @@ def budget(task: str, device: str) -> Budget:
 
 def task_settings(task: str, budget: Budget) -> Tree:
     """The settings that a job of this task starts from."""
-    kind = TASKS[task]
-    return merged({}, {"task": task, "model": budget.model, "train.metric": kind.metrics[0], **kind.defaults})
+    return merged({}, {"task": task, "model": budget.model, "train.metric": TASKS[task].metrics[0]})
+
+
+def with_task_augment(job: Job, task: str) -> Job:
+    """The task's own strengths wherever the job names none, as under `augment: true`."""
+    augment = Augment(**TASKS[task].augment | job.train.augment.model_dump(exclude_unset=True))
+    return job.model_copy(update={"train": job.train.model_copy(update={"augment": augment})})
 
 
 def image_shape(train: Train, model: ModelFacts, typical: tuple[int, int], budget: Budget) -> tuple[int, int]:

@@ -16,11 +16,14 @@ from cropsweep.studies.variants import BASE
 _PACKAGES = ("cropsweep", "torch", "torchvision", "timm", "ray", "optuna", "numpy", "pillow")
 # A derived setting has no single value to state where something that it follows from is varied.
 _FOLLOWS_FROM = {
-    "lr": ("train.optimizer", "train.stages", "model.name"),
+    "lr": ("train.optimizer", "train.stages", "model"),
     "epochs": ("train.stages",),
     "weight_decay": ("train.optimizer",),
-    "image_size": ("model.name",),
+    "batch_size": ("model.name",),
+    "image_size": ("model.name", "train.tiles"),
 }
+# A trial drops a mosaic of 0 and a single tile, which a job must keep.
+_AS_GIVEN = {"augment", "tiles"}
 
 
 def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
@@ -29,10 +32,12 @@ def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
     still_open = {
         key for key, sources in _FOLLOWS_FROM.items() for s in sources for v in varied if overlap(s, v)
     }
+    # The default space leaves alone what a variant states.
+    still_open |= {"weight_decay"} if job.search else set()
 
     def stated(name: str, given: Train) -> dict[str, Any]:
         # A trial holds its schedule both as stages and as epochs and a rate; a job keeps its own form.
-        as_given = still_open | ({"stages", "epochs", "lr"} if given.stages else {"stages"})
+        as_given = still_open | _AS_GIVEN | ({"stages", "epochs", "lr"} if given.stages else {"stages"})
         return settings[name].train.model_dump(mode="json") | given.model_dump(mode="json", include=as_given)
 
     base = stated(BASE, job.train)
@@ -41,7 +46,8 @@ def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
     for name, overrides in job.compare.items():
         given = Train.model_validate(merged({"train": job.train.model_dump(mode="json")}, overrides)["train"])
         own = stated(name, given)
-        tree["compare"][name] = overrides | {f"train.{key}": v for key, v in own.items() if v != base[key]}
+        differs = {f"train.{key}": v for key, v in own.items() if key not in _AS_GIVEN and v != base[key]}
+        tree["compare"][name] = overrides | differs
     return Job.model_validate(tree)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cropsweep.datasets import tiles
 from cropsweep.datasets.audit import Audit
-from cropsweep.datasets.objects import areas, intersection
+from cropsweep.datasets.objects import in_view, intersection
 from cropsweep.job import Job
 from cropsweep.models import registry
 from cropsweep.models.table import TABLE
@@ -31,6 +31,7 @@ def _boxes(audit: Audit, canvas: tuple[int, int], tile_count: int | None) -> Ite
     for row in audit.split(0, audit.data.leaks).train:
         size = np.rint(audit.sizes[row] * (np.array(frame or canvas) / audit.sizes[row]).min()).astype(int)
         boxes = np.array([shape.box for shape in audit.samples[row].shapes if not shape.crowd]).reshape(-1, 4)
+        boxes = boxes * np.tile(size[::-1], 2)
         for window in tiles.windows(tuple(size), canvas):
-            seen = intersection(boxes * np.tile(size[::-1], 2), window)
-            yield (seen[areas(seen) > 0] - np.tile(window[:2], 2)) / np.tile(canvas[::-1], 2)
+            seen = intersection(boxes[in_view(boxes, window)], window)
+            yield (seen - np.tile(window[:2], 2)) / np.tile(canvas[::-1], 2)

@@ -16,7 +16,7 @@ from cropsweep.datasets.pack import shapes_digest
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
 from cropsweep.datasets.split import Leaks
-from cropsweep.datasets.tiles import frame_side
+from cropsweep.datasets.tiles import frame_side, windows
 from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob, validate
@@ -72,7 +72,7 @@ class Planner:
         self._task = network_task or table.task
         self._budget = budget = defaults.budget(self._task, device)
         self._tree = merged(defaults.task_settings(self._task, budget), loaded.tree)
-        self.job = validate(self._tree, "The job")
+        self.job = defaults.with_task_augment(validate(self._tree, "The job"), self._task)
         # Mistakes in the job surface before the slow look at its images.
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
         for job in jobs:
@@ -95,15 +95,14 @@ class Planner:
         # Every variant gets the base's budget, so that a comparison changes only what it names.
         training = self.audit.split(0, self.job.data.leaks).train
         self._train_images = sum(self.audit.samples[row].annotated for row in training) or len(training)
-        self._epochs = defaults.default_epochs(self._train_images, base_model.pretrained, budget)
+        seen = np.array(self._typical_size[::-1]) * (frame or 0) // max(self._typical_size)
+        samples = self._train_images * len(windows(tuple(seen), shape))  # each tile is one
+        self._epochs = defaults.default_epochs(samples, base_model.pretrained, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
-        job = variant_job(self._tree, variant, searched)
-        if not own.is_own(job.model.name):
-            return job
-        # The file is read once, so that editing it during a run cannot mix two versions in one study.
-        digest = self._model_digest(job.model.name.rsplit(":", 1)[0])
-        return job.model_copy(update={"model": job.model.model_copy(update={"sha256": digest})})
+        job = defaults.with_task_augment(variant_job(self._tree, variant, searched), self._task)
+        # A model's file is read once, so that editing it during a run cannot mix two versions in one study.
+        return job.model_copy(update={"model": own.pinned(job.model, self._model_digest)})
 
     def settings(self, job: Job, seed: int, fold: int, search: str | None = None) -> TrialSettings:
         """A final trial or, given a ledger's name, a trial of that search."""

@@ -3,7 +3,7 @@
 from cropsweep.datasets.audit import Audit
 from cropsweep.errors import InputError
 from cropsweep.job import Job
-from cropsweep.models import registry
+from cropsweep.models import own, registry
 from cropsweep.tasks.table import TASKS
 
 
@@ -11,7 +11,7 @@ def named_task(job: Job) -> str | None:
     """The task that the job states, or that its detector or segmenter implies. None leaves it to the data."""
     if job.data.is_paired and not job.task:
         return "grade"
-    if job.task or "name" not in job.model.model_fields_set:
+    if job.task or "name" not in job.model.model_fields_set or own.is_own(job.model.name):
         return job.task
     return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind or "")
 

@@ -14,6 +14,7 @@ from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.errors import ClaimLost, InputError, Unavailable
 from cropsweep.models import own, registry
 from cropsweep.models.cost import measure
+from cropsweep.models.placement import placed
 from cropsweep.records import TrialResult, TrialSettings
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.studies.events import EventLog
@@ -46,7 +47,7 @@ def carry_out(order: TrialOrder, driver: Driver, device: torch.device) -> None:
             result = _train(order, Pack(pack), folder, Recorder(settings, folder, driver, background), device)
         if result:
             folder.write_result(result)
-            with suppress(Unavailable):
+            with suppress(Unavailable, InputError):
                 Checkpoints(folder.checkpoint).delete()
 
 
@@ -59,7 +60,7 @@ def _train(
     settings = order.settings
     torch.manual_seed(settings.seed)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    placed(model, device)
     task = build_task(Examples(settings, pack, order.labels, order.sizes, order.train_rows, device))
     hardware = Hardware.choose(device, settings.train.precision)
     loop = Loop(

@@ -19,6 +19,7 @@ AVERAGES = {
     "mask_map50": ("mask", 1),
     "mask_map": ("mask", len(IOU_LEVELS)),
 }
+_MOST_CELLS = 4_000_000  # draws × objects at a time, which bounds the memory
 _WITHOUT_HITS = 0.5  # the threshold of a model that found nothing true
 
 
@@ -34,6 +35,9 @@ def scores(matches: np.ndarray, kind: str) -> dict[str, float]:
 
 def weighted(metric: str, matches: np.ndarray, kind: str, weights: np.ndarray) -> np.ndarray:
     """The score on each draw. Precision, recall, F1 and IoU are of the kept finds, at IoU 0.5."""
+    if len(weights) > (step := max(1, _MOST_CELLS // max(1, matches["truth"].sum()))):
+        blocks = (weights[start : start + step] for start in range(0, len(weights), step))
+        return np.concatenate([weighted(metric, matches, kind, block) for block in blocks])
     if metric in AVERAGES:
         kind, levels = AVERAGES[metric]
         labels = np.unique(matches["label"][matches["truth"]])

@@ -17,7 +17,7 @@ class TaskKind:
     module: str  # in this package, with `build(examples: Examples) -> Task`
     network: str  # the kind of network that it trains: see models/table.py
     metrics: tuple[str, ...]  # those that `train.metric` may name; the first is the default
-    defaults: dict[str, Any] = field(default_factory=dict)  # job settings, by dotted key
+    augment: dict[str, Any] = field(default_factory=dict)  # defaults for `train.augment`
 
     @property
     def has_objects(self) -> bool:
@@ -32,7 +32,7 @@ TASKS = {
         "detector",
         ("map50", "map"),
         # A turned box no longer fits its object.
-        {"train.augment": {"rotate": 0, "zoom": 0.3, "shift": 0.1, "brightness": 0.2}},
+        {"rotate": 0, "zoom": 0.3, "shift": 0.1, "brightness": 0.2},
     ),
     "segment": TaskKind("find_objects", "segmenter", ("mask_map50", "mask_map", "map50", "map")),
 }
