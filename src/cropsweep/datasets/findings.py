@@ -167,7 +167,7 @@ def _scarce_class_warnings(audit: Audit) -> Iterator[str]:
         where = " in some folds" if audit.folds > 1 else ""
         if audit.task == "regress":
             ranges = listed(audit.classes[n] for n in np.flatnonzero(fewest == 0))
-            yield f"No {PART_WORDS[part]} image{where} has a value of {ranges}, so those scores omit that range."
+            yield f"No {PART_WORDS[part]} image{where} has a value of {ranges}: that range goes unscored."
             continue
         needed = 4 if audit.folds == 2 else max(3, audit.folds)
         remedy = (

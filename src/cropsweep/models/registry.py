@@ -34,7 +34,7 @@ class ModelFacts:
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     fixed_size: tuple[int, int] | None = None  # the native input of a model that is built for one size
     train_defaults: dict[str, Any] = field(default_factory=dict)  # lr, batch_size and mosaic
-    kind: Kind | None = "classifier"  # None for a user's own, which is checked against the task
+    kind: Kind = "classifier"  # of a built-in model
 
 
 def catalogue() -> list[Architecture]:
@@ -46,7 +46,7 @@ def describe(model: Model) -> ModelFacts:
     """Check the model's name and options, and say what it expects. Nothing is built or downloaded."""
     if own.is_own(model.name):
         own.options(model)
-        return ModelFacts(own.is_pretrained(model), None, kind=None)
+        return ModelFacts(own.is_pretrained(model), None)
     architecture = _find(model.name)
     base = _backbone(architecture, model) or architecture
     weights = _weights(architecture, model)

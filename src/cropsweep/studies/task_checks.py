@@ -13,12 +13,13 @@ def named_task(job: Job) -> str | None:
         return "grade"
     if job.task or "name" not in job.model.model_fields_set or own.is_own(job.model.name):
         return job.task
-    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind or "")
+    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind)
 
 
 def check_suits_task(job: Job, task: str) -> None:
     kind, train = TASKS[task], job.train
-    if (network := registry.describe(job.model).kind) not in {kind.network, None}:
+    # A user's own model is tried on a batch instead: see models/own_check.py.
+    if not own.is_own(job.model.name) and (network := registry.describe(job.model).kind) != kind.network:
         suitable = [entry.name for entry in registry.catalogue() if entry.kind == kind.network]
         raise InputError(
             f"The model {job.model.name} is a {network}, and the task {task} needs a {kind.network}, such "
