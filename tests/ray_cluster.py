@@ -17,13 +17,14 @@ RAY = str(Path(sys.executable).with_name("ray"))
 _FAKE_HEAD = "f" * 51 + "0" * 5  # the id that Ray's provider of local nodes expects
 # As that provider starts them. `ray start --address` works only with Ray's ports open on every interface.
 _NODE = """
-import signal, sys
+import os, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 address, cpus, gpus = sys.argv[1:]
 ports = dict(min_worker_port=0, max_worker_port=0, dashboard_port=None, dashboard_agent_listen_port=0)
 size = dict(num_cpus=int(cpus), num_gpus=int(gpus), object_store_memory=100_000_000)
-node = Node(RayParams(gcs_address=address, **size, **ports), head=False, spawn_reaper=False)
+# Nodes that shared a temporary folder would each delete the job's files, to unpack their own.
+node = Node(RayParams(gcs_address=address, temp_dir=os.getcwd(), **size, **ports), head=False)
 print("Ray runtime started")
 signal.pause()
 """

@@ -85,7 +85,8 @@ def _capacity() -> Capacity:
     import ray
 
     # Only a driver on the head finds the autoscaler's log. Elsewhere, the nodes that are up are all it knows.
-    logs = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
+    node: Any = ray._private.worker.global_worker.node
+    logs = Path(node.get_logs_dir_path())
     while not (settings := _logged_settings(logs)) and _is_new_head(logs):
         time.sleep(0.5)
     return cluster_capacity([node["Resources"] for node in ray.nodes() if node["Alive"]], settings)

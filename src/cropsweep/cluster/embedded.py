@@ -28,6 +28,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it answers a plain `kill` with a stack dump
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that only spot nodes need
         **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
     }
     # Ray's sockets go in here, and macOS's own temporary folder leaves too little of their 103 characters.

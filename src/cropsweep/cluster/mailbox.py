@@ -75,8 +75,8 @@ class DriverLine:
         """End this process when the line closes, so that no orphan writes to OUT."""
         threading.Thread(target=self._wait, args=(self._mailbox.forever.remote(),), daemon=True).start()
 
-    def reserved(self, group: PlacementGroup) -> None:
-        self._mailbox.reserved.remote(self._crew, group)
+    def tell_reservation(self) -> None:
+        self._mailbox.reserved.remote(self._crew, ray.util.get_current_placement_group())
 
     def next_order(self, device: str) -> Any:
         """Also says that the last one is over. None dismisses the crew."""

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from cropsweep.cluster.capacity import Capacity
 from cropsweep.errors import InputError
@@ -40,7 +41,7 @@ def _is_shared(folder: Path, may_grow: bool) -> bool:
     }
     if not others:  # none to ask
         return not may_grow or _is_network_mount(folder)
-    sees = ray.remote(num_cpus=0, max_retries=0)(lambda path: Path(path).exists())
+    sees: Any = ray.remote(num_cpus=0, max_retries=0)(lambda path: Path(path).exists())
     try:
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".cropsweep-") as mark:
             path = str(folder / Path(mark.name).name)

@@ -55,7 +55,7 @@ class _Pool:
         import ray
 
         self._start, self._most = ray.put(start), allotment.trials_at_once
-        self._kind = ray.remote(num_cpus=allotment.cpus, num_gpus=allotment.gpus)(_Worker)
+        self._kind: Any = ray.remote(num_cpus=allotment.cpus, num_gpus=allotment.gpus)(_Worker)
         self.workers: list[Any] = []
         self._calls: dict[Any, tuple[Any, int | None]] = {}  # the worker, and its item's number
 

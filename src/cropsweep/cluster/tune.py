@@ -51,7 +51,7 @@ def hiring(
 
         def work_as_one_of_several() -> None:
             line.die_with_driver()
-            line.reserved(ray.util.get_current_placement_group())
+            line.tell_reservation()
             from cropsweep.cluster.worker import work
 
             work(line, allotment)
