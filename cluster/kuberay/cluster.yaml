@@ -38,8 +38,8 @@ spec:
               - {name: CROPSWEEP_CACHE_GB, value: "150"}
             # No trial runs here. The cores are for auditing and packing the images.
             resources:
-              requests: {cpu: "8", memory: 32Gi, ephemeral-storage: 200Gi}
-              limits: {cpu: "8", memory: 32Gi}
+              requests: {cpu: "8", memory: 48Gi, ephemeral-storage: 200Gi}
+              limits: {cpu: "8", memory: 48Gi}
   workerGroupSpecs:
     - groupName: gpu
       replicas: 0

@@ -14,6 +14,7 @@ from cropsweep.cluster.submit_server import JobServer
 from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import JobOverrides, JobSource, LoadedJob, load_job
+from cropsweep.models import own
 from cropsweep.overrides import merged
 from cropsweep.runs import Run
 from cropsweep.storage import Location, shared_folder
@@ -105,7 +106,11 @@ def _check_models(variants: list[Job]) -> None:
 
     for variant in variants:
         if "name" in variant.model.model_fields_set:
-            registry.describe(variant.model)
+            registry.describe(_pinned(variant).model)
+
+
+def _pinned(job: Job) -> Job:
+    return job.model_copy(update={"model": own.pinned(job.model)})
 
 
 def _upload(loaded: LoadedJob, run: Run, watcher: Watcher) -> Location:
@@ -119,7 +124,7 @@ def _upload(loaded: LoadedJob, run: Run, watcher: Watcher) -> Location:
     learnt = "segment" if task == "grade" else table.task  # a grade job's model is its segmenter
     tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, "cpu")), loaded.tree)
     for variant in list_variants(loaded.job):
-        check_suits_task(variant_job(tree | {"task": task or learnt}, variant, {}), learnt)
+        check_suits_task(_pinned(variant_job(tree | {"task": task or learnt}, variant, {})), learnt)
     done = upload(table, data, task, shared_folder(run.location) / "data", watcher.progress)
     watcher.say(
         f"Uploaded {done.sent_files:,} of {done.files:,} files ({done.sent_bytes / 1e6:,.1f} MB)"
