@@ -55,6 +55,13 @@ def test_the_plants_median_under_its_mask(real_data, tmp_path):
     assert (result.rows[0]["pixels"], result.rows[0]["median"]) == (115_440, 33.20922)
 
 
+def test_real_plants_are_found_unaided(real_data, tmp_path):
+    # Both are cooler than their background. The rosette's background has a dip of its own, at 23.8 °C.
+    grasses, rosette = cropsweep.thermal(real_data / "thermal/plants", tmp_path / "t.csv", plots=0).rows
+    assert grasses["canopy_side"] == rosette["canopy_side"] == "cooler"
+    assert 33 < grasses["threshold"] < 34 and 22.8 < rosette["threshold"] < 23.3
+
+
 def test_our_decoding_equals_flyrs_in_either_byte_order(real_data, tmp_path):
     import flyr
     from flyr.records import extract_flir_app1, parse_flir_records
@@ -120,6 +127,7 @@ def test_exports_give_the_same_temperatures(tmp_path, content):
         (b"", "no rows of numbers"),
         (text(decimal=",").encode(), "whole numbers"),
         (text().encode()[:-20], "line 6 has"),
+        (("#" + text()).encode(), "line 1 holds"),
         ((text() + "mean,20\n").encode(), "line 7 holds 'mean'"),
         ((text(first="Frame 1,", others=",") + text(first="Frame 2,", others=",")).encode(), "second frame"),
         (text(GRID + 273.15).encode(), "not °C"),

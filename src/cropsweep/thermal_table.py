@@ -60,7 +60,7 @@ def thermal(
         files: FLIR radiometric JPEGs, per-pixel CSV exports, float TIFFs or folders, local or on S3.
         out: The CSV table. The plots go into a folder beside it.
         side: Whether the canopy is `warmer` or `cooler` than the background. With `auto`, the background
-            is the side that holds more than its share of the frame's edge.
+            is the side that holds most of the frame's edge.
         threshold: The °C that separate the two, in place of the valley of each image's histogram.
         mask: In place of both, an image that is black outside the canopy, or a folder with one per image.
         bins: The edges of the temperature bins in °C, as numbers or as text such as "20,25,30".

@@ -10,7 +10,7 @@ from toy import read_csv
 
 import cropsweep
 from cropsweep.cluster import execute
-from cropsweep.demo import tomato
+from cropsweep.demo import job_file, tomato
 from cropsweep.inference.grading import Grader, Segmenter
 from cropsweep.reporting import report
 from cropsweep.runs import Run
@@ -105,7 +105,11 @@ def test_one_segmenter_serves_every_grader_and_predicts_as_it_scored(
     assert {"air_difference", "wilt count"} <= {
         row["\ufeffFeature"] for t in tmp_path.glob("tables/features-*.csv") for row in read_csv(t)
     }
-    assert {row["\ufeffgrade"] for row in read_csv(tmp_path / "tables/segmenter-by-grade.csv")} == {"0", "1", "2"}
+    assert {row["\ufeffgrade"] for row in read_csv(tmp_path / "tables/segmenter-by-grade.csv")} == {
+        "0",
+        "1",
+        "2",
+    }
 
 
 def test_both_modalities_beat_either_alone(tmp_path, trained):
@@ -253,3 +257,11 @@ def test_one_coco_file_gives_the_same_trials_as_labelme_files(seedlings, tmp_pat
 def test_mistakes_are_refused_before_training(seedlings, tmp_path, overrides, message):
     with pytest.raises(cropsweep.InputError, match=message):
         cropsweep.plan(job(seedlings / "plants.csv"), overrides, out=tmp_path, quiet=True)
+
+
+def test_the_tomato_study_trains_three_segmenters_for_eight_graders(seedlings, tmp_path):
+    overrides = {"data.source": str(seedlings / "plants.csv"), "repeat.seeds": 1}
+    plan = cropsweep.plan(job_file("tomato"), overrides, out=tmp_path, quiet=True)
+    trials = {trial.settings.name: trial.settings for trial in plan.trials}.values()
+    backbones = [settings.model.options["backbone"] for settings in trials if not settings.grading]
+    assert backbones == ["resnet101", "resnet50", "mobilenetv1"] and len(trials) == 3 + 8

@@ -31,7 +31,7 @@ def features(
     left.set_yticks(rows, names)
     left.set(xlabel="Correlation with the grade", xlim=(-1, 1), ylim=(len(names) - 0.4, -0.6))
     right.barh(rows, [100 * share for share in contributions], height=0.65, color=colours)
-    right.set(xlabel="Contribution within its source (%)")
+    right.set(xlabel="Contribution within its source (%)", xlim=(0, None))
     right.tick_params(axis="y", length=0)
     sources = {True: Patch(color=VERMILION, label="thermal"), False: Patch(color=BLUE, label="symptom")}
     figure.legend(

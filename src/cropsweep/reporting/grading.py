@@ -50,20 +50,21 @@ class GradeReport(ClassReport):
                 f"{listing(grader.classes or [])}."
             )
         method = METHODS[grader.name]
-        options = [
-            f"{key} = {setting(v) if (v := getattr(grader, key)) else 'by grid search'}"
-            for key in method.options
-        ]
+        values = {key: getattr(grader, key) for key in method.options}
+        options = [f"{k} by grid search" if v is None else f"{k} = {setting(v)}" for k, v in values.items()]
         sentences.append(
             f"The {'base ' * (len(self.study.entries) > 1)}grader, {method.description}"
             f"{f' ({listing(options)})' * bool(options)}, took these features, standardised on training data."
         )
         if segmenter:
             segmenter.insert(0, "Symptoms were segmented first, on the annotated photos of the same split.")
-        return [*segmenter, *sentences, *self._count_notes()]
+        return segmenter + sentences
 
     def methods(self) -> list[str]:
-        return self._segmenters.methods() if self._segmenters else []
+        if not self._segmenters:
+            return self._count_notes()
+        costs = "A grader's size and latency are those of its segmenter; its training time is its own."
+        return [*self._count_notes(), costs, *self._segmenters.methods()]
 
     def _count_notes(self) -> list[str]:
         graders = {entry.name: grading.grader for entry in self.shown if (grading := _grading(entry))}

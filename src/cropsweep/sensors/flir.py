@@ -9,6 +9,9 @@ import struct
 
 import cv2
 import numpy as np
+from flyr.records import extract_flir_app1, parse_flir_records
+from flyr.thermal import parse_camera_info
+from flyr.thermogram import FlyrThermogram
 
 ABSOLUTE_ZERO = -273.15
 
@@ -25,9 +28,6 @@ class NotRadiometric(ValueError):
 
 def flir_celsius(content: bytes) -> np.ndarray:
     """Temperatures under the emissivity, distance and air that the camera recorded."""
-    from flyr.records import extract_flir_app1, parse_flir_records
-    from flyr.thermogram import FlyrThermogram
-
     if b"FLIR\0" not in content or b"FF\0" not in content:
         raise NotRadiometric
     try:
@@ -65,8 +65,6 @@ def _raw_frame(record: bytes) -> np.ndarray:
 
 def _camera(record: bytes) -> tuple[dict[str, float], tuple[float, float]]:
     """The constants of the conversion, and the highest and lowest kelvin that the camera can measure."""
-    from flyr.thermal import parse_camera_info
-
     if record.startswith(_BIG_ENDIAN):  # every value that the physics uses takes four bytes
         record = np.frombuffer(record, ">u4", len(record) // 4).astype("<u4").tobytes()
     camera = parse_camera_info(io.BytesIO(record), (0, _CAMERA_INFO, 0, len(record)))

@@ -2,11 +2,13 @@
 
 import csv
 import re
+import unicodedata
 
 import numpy as np
 
 _FRAME = re.compile(r"\s*frame\s*\d+\s*", re.IGNORECASE)
-_TIDY = str.maketrans("\u2212\xa0\u202f", "-  ", "\u200b\ufeff")
+_NUMBER = re.compile(r"\s*[-+]?\d*\.\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_TIDY = str.maketrans("\u2212", "-", "\u200b\ufeff")
 
 
 def parse_grid(text: str) -> tuple[np.ndarray, str]:
@@ -16,9 +18,10 @@ def parse_grid(text: str) -> tuple[np.ndarray, str]:
     lines = [(n, line) for n, line in enumerate(text.translate(_TIDY).splitlines(), 1) if line.strip()]
     body = max((line for _, line in lines[-200:]), key=len, default="")
     separator = next((mark for mark in ";\t|," if mark in body), " ")
-    header, rows = [], {}
+    header = []
+    rows: dict[int, np.ndarray] = {}
     for number, line in lines:
-        cells = _cells(line, separator)
+        cells = _cells(unicodedata.normalize("NFKC", line), separator)
         if _FRAME.fullmatch(cells[0]):
             if any(np.isfinite(row).any() for row in rows.values()):
                 raise ValueError(f"a second frame starts on line {number}")
@@ -28,7 +31,9 @@ def parse_grid(text: str) -> tuple[np.ndarray, str]:
         try:
             rows[number] = np.array([float(cell.strip() or "nan") for cell in cells])
         except ValueError as error:
-            if any(np.isfinite(row).any() for row in rows.values()):
+            # A first row with one faulty cell is not a header.
+            is_pixels = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > max(2, len(cells) / 2)
+            if is_pixels or any(np.isfinite(row).any() for row in rows.values()):
                 raise ValueError(f"line {number} holds {str(error).partition(': ')[2][:40]}") from None
             header.append(line)
             rows = {}

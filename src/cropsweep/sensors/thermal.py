@@ -34,7 +34,7 @@ class Separation:
 
 
 def find_valley(values: np.ndarray) -> float | None:
-    """The temperature at the bottom of the histogram's deepest valley, or None if it has one peak."""
+    """The temperature at the bottom of the histogram's clearest valley, or None if it has one peak."""
     ordered = np.sort(values[:: max(1, len(values) // 100_000) | 1])
     low, high = ordered[len(ordered) // 1000], ordered[-1 - len(ordered) // 1000]
     if high <= low:
@@ -57,6 +57,11 @@ def find_valley(values: np.ndarray) -> float | None:
     ] = 0
     if not depths.any():
         return None
+    # A dip within the background can be deep too, so a valley also has to part distant temperatures: this is
+    # Otsu's variance between the two sides.
+    moments = (counts * np.arange(_LEVELS)).cumsum() / counts.sum()
+    between = (moments[-1] * below - moments) ** 2 / np.maximum(below * (1 - below), 1e-12)
+    depths[peaks != peaks[(between * depths / np.maximum(peaks, 1e-12)).argmax()]] = 0
     # Peaks far apart have a flat floor between them, and its middle is the safest place.
     floor = np.flatnonzero(depths >= depths.max() * (1 - 1e-6))
     level = floor[len(floor) // 2]
@@ -82,10 +87,10 @@ def separate(celsius: np.ndarray, name: str, canopy: Canopy, mask: np.ndarray | 
 
 
 def _inner_side(warmer: np.ndarray, known: np.ndarray) -> Literal["warmer", "cooler"]:
-    """The background is the side that has more than its share of the frame's edge."""
+    """The background is the side that holds most of the frame's edge."""
     edge = known.copy()
     edge[1:-1, 1:-1] = False
-    return "cooler" if warmer[edge].sum() > warmer[known].mean() * edge.sum() else "warmer"
+    return "cooler" if 2 * warmer[edge].sum() > edge.sum() else "warmer"
 
 
 def check_air(air: float | None) -> None:

@@ -109,7 +109,7 @@ def _from_text(content: bytes, name: str) -> tuple[np.ndarray, Unit | None]:
             f"{name} holds only whole numbers, as when commas both separate cells and mark decimals. "
             "Export it with semicolons between cells, or with decimal points."
         )
-    units = {(letter or word)[0].upper() for letter, word in _UNIT.findall(header)}
+    units = {(letter or word)[0].upper() for letter, word in _UNIT.findall(header.replace("℉", "°F"))}
     if len(units) > 1:
         raise InputError(f"The header of {name} names several units. Remove all but that of the pixels.")
     return values, units.pop() if units else None

@@ -43,6 +43,7 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
             x, y, celsius[::step, ::step], cmap="inferno", rstride=1, cstride=1, antialiased=False
         )
         surface.invert_yaxis()
+        surface.locator_params(nbins=4)
         surface.set_box_aspect(None, zoom=0.88)
         canvas.draw()
         return np.asarray(canvas.buffer_rgba())[..., :3]

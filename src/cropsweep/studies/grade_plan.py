@@ -173,7 +173,8 @@ class GradePlanner(Planner):
         if grading.canopy:
             contents += [thermal.REVISION]
             contents += [
-                (self._readings[row].digest, self.audit.samples[row].air_temperature) for row in rows
+                (self.audit.samples[row].thermal_digest, self.audit.samples[row].air_temperature)
+                for row in rows
             ]
         return fingerprint(contents)
 

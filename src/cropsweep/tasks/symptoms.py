@@ -23,7 +23,8 @@ def measure_objects(objects: Objects, classes: int) -> np.ndarray:
         covered[label, top : top + window.shape[0], left : left + window.shape[1]] |= window
     pixels = np.array([np.count_nonzero(layer) for layer in covered])
     counts = np.bincount(objects.labels, minlength=classes)
-    return np.stack([counts, pixels / _CANVAS**2, pixels / max(np.count_nonzero(covered.any(0)), 1)], axis=1)
+    whole = max(int(np.count_nonzero(covered.any(0))), 1)
+    return np.stack([counts, pixels / _CANVAS**2, pixels / whole], axis=1)
 
 
 def measure_shapes(shapes: Sequence[Shape], classes: Sequence[str]) -> np.ndarray:

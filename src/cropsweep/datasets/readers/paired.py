@@ -145,6 +145,7 @@ def _add_thermal(
         if reading.problem:
             _drop(found, sample, "unreadable thermal image", reading.problem.replace(f"{files.root}/", ""))
             continue
+        sample.thermal_digest = reading.digest
         if not reading.side:
             detail = "All of its thermal image counts as canopy. If not all is, set data.canopy.threshold."
             found.note(sample.image, "one thermal peak", detail)
