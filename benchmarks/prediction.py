@@ -2,7 +2,7 @@
 
     python benchmarks/prediction.py OUT FOLDER [--rounds 3]
 
-Times the command on one image, from start to exit. Then sets a folder, from its files to a CSV file,
+Times the command on one image, from start to exit. Then sets a folder, from loading the model to a CSV file,
 against the bare forward pass of the same model on a tensor that is already on the device.
 """
 
@@ -70,9 +70,7 @@ def main() -> None:
             whole.append(len(images) / taken)
     bare_median, whole_median = statistics.median(bare), statistics.median(whole)
     print(f"Bare forward pass, at the better of batch 8 and 32: {bare_median:.1f} images/s")
-    print(
-        f"{len(images):,} files, with loading the model: {whole_median:.1f} images/s, {whole_median / bare_median:.0%}"
-    )
+    print(f"{len(images):,} files: {whole_median:.1f} images/s, {whole_median / bare_median:.0%}")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def evaluate(
 
 
 def _on_test_images(run: Run, predictor: Predictor, data: Data, progress: Progress) -> Evaluation:
-    labelled = labels.prepare(predictor, labels.test_set(run, predictor, data), progress)
+    labelled = labels.prepare(predictor, labels.own_test_set(run, predictor, data), progress)
     samples = run.samples()
     group_of = dict(zip(samples["image"].to_pylist(), samples["group"].to_pylist(), strict=True))
     groups = np.unique([group_of[sample.image] for sample in labelled.samples], return_inverse=True)[1]

@@ -105,9 +105,7 @@ def export(
     run_folder: OutArgument,
     variant: Variant = None,
     out: Annotated[str | None, typer.Option(help="A folder. Default: OUT/export.")] = None,
-    int8: Annotated[
-        bool, typer.Option("--int8", help="Add a model a quarter the size, and score it.")
-    ] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Add a model a third the size, and score it.")] = False,
     data: Annotated[str | None, typer.Option(help="For --int8: the run's dataset, if it has moved.")] = None,
     model_file: ModelFile = None,
     overwrite: Overwrite = False,

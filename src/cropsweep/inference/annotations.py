@@ -60,7 +60,7 @@ def write_labelme(found: Prediction, stem: Location) -> bool:
             write_bytes(image, content)
         elif image.read_bytes() != content:
             return False
-    document = {
+    document: dict[str, Any] = {
         "version": _LABELME_VERSION,
         "flags": {},
         "shapes": [shape for number, one in enumerate(found.objects, 1) for shape in _shapes(one, number)],

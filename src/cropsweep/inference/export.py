@@ -88,13 +88,13 @@ def export(
     if task == "detect" and not hasattr(predictor.model, "dense"):
         raise InputError(f"{predictor.settings.model.name} cannot be exported. {_EXPORTABLE}")
     dataset = load_job(data).job.data if data else predictor.trained_on
-    test_set = labels.test_set(folder, predictor, dataset) if int8 else None
+    test_set = labels.own_test_set(folder, predictor, dataset) if int8 else None
 
     from cropsweep.inference import onnx_graph
 
     # A GPU's reduced-precision convolutions are no reference for the check.
     predictor.device = torch.device("cpu")
-    predictor.model.to(predictor.device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    predictor.model.cpu()
     facts, images, small = describe(predictor), _check_inputs(folder, predictor), None
     with TemporaryDirectory() as scratch:
         files = {whole: Path(scratch, whole.name)}
@@ -126,7 +126,7 @@ def export(
         str(description),
         size,
         float(difference),
-        small and str(reduced),
+        str(reduced) if small else None,
         small,
     )
 

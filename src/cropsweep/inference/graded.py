@@ -48,7 +48,7 @@ class GradePredictor(Predictor):
 @contextmanager
 def _on_disk(file: Location | None) -> Iterator[Path | None]:
     if file is None or not file.is_remote:
-        yield file and file.path
+        yield file.path if file else None
         return
     with TemporaryDirectory() as scratch:
         file.download(Path(scratch, file.name))

@@ -1,6 +1,7 @@
 """Pillow images and arrays, made to give the pixels that their files would."""
 
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +23,9 @@ def as_source(image: object) -> Source:
     if not isinstance(image, Image.Image):
         raise InputError(f"A {type(image).__name__} is not an image. Give paths, Pillow images or arrays.")
     # An image that was only opened still equals its file, which has the bits that Pillow would drop.
-    if getattr(image, "tile", None) and (file := getattr(image, "filename", None)) and not image.tell():
-        return Location.of(Path(file))
+    file = Path(os.fsdecode(getattr(image, "filename", "")))
+    if getattr(image, "tile", None) and not image.tell() and file.is_file():
+        return Location.of(file)
     return _from_pillow(image)
 
 
@@ -56,10 +58,14 @@ def _from_array(pixels: np.ndarray) -> np.ndarray:
 
 def decodable(source: Source | None) -> Path | bytes | np.ndarray:
     """A file on S3 is fetched into memory."""
+    content: Path | bytes | np.ndarray | None
     if not isinstance(source, Location):
         content = source
     else:
-        content = source.read_if_there() if source.is_remote else source.path
+        try:
+            content = source.read_if_there() if source.is_remote else source.path
+        except InputError as error:  # such as one object that may not be read; an outage is not among these
+            raise UnreadableImage(str(source), str(error).rstrip(".")) from error
     if content is None:
         raise UnreadableImage(str(source), "missing")
     return content

@@ -12,6 +12,7 @@ from cropsweep.datasets.facts import Progress
 from cropsweep.datasets.groups import value_key
 from cropsweep.datasets.phrases import counted, listed, quoted
 from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.readers.rows import TABLE_SUFFIXES
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.datasets.scan import ImageFile, scan
 from cropsweep.datasets.uploads import is_upload
@@ -22,8 +23,9 @@ from cropsweep.records import Problem
 from cropsweep.runs import Run
 from cropsweep.storage import Location
 
-# The settings that say where a table keeps things, and that a new table may share with the training one.
-_COLUMNS = ("image", "label", "thermal", "air_temperature")
+# The columns that a new table may share with the training one: all are tried first, then fewer.
+_TEMPERATURES = ("thermal", "air_temperature")
+_INHERITED = [("image", "label", *_TEMPERATURES), ("label", *_TEMPERATURES), _TEMPERATURES]
 # No split is made here. A stated one keeps the reader from judging the table's own.
 _UNUSED_SPLIT = [0.8, 0.1, 0.1]
 
@@ -42,25 +44,18 @@ class Labelled:
 
 def read_labels(predictor: Predictor, data: Data) -> SampleTable:
     """A table's columns are those of the training table, unless it lacks them or `data` names others."""
-    trained = predictor.trained_on
-    inherited = {
-        key: value for key in _COLUMNS if (value := getattr(trained, key)) and not getattr(data, key)
-    }
-    data = data.model_copy(update={"canopy": trained.canopy})
-    attempts = [
-        inherited,
-        *({k: v for k, v in inherited.items() if k not in lost} for lost in (["image"], _COLUMNS[:2])),
-    ]
-    errors = []
-    for attempt in dict.fromkeys(tuple(one.items()) for one in attempts):
+    trained, errors = predictor.trained_on, []
+    for keys in _INHERITED:
+        columns = {key: getattr(data, key) or getattr(trained, key) for key in keys}
         try:
-            return _read(predictor, data.model_copy(update=dict(attempt)))
+            return _read(predictor, data.model_copy(update=columns | {"canopy": trained.canopy}))
         except InputError as error:
             errors.append(error)
-    raise errors[-1 if "has no label table" in str(errors[0]) else 0]
+    # A table's fault is told in terms of the training columns. Any other source has no columns.
+    raise errors[0 if data.source.lower().endswith(TABLE_SUFFIXES) else -1]
 
 
-def test_set(run: Run, predictor: Predictor, data: Data) -> SampleTable:
+def own_test_set(run: Run, predictor: Predictor, data: Data) -> SampleTable:
     """The model's own test images, from the dataset that it was trained on."""
     if not Location.of(data.source).exists():
         raise InputError(

@@ -24,6 +24,7 @@ from cropsweep.tasks.regress import values
 
 OPSET = 18
 TOLERANCE = 1e-3
+_REDUCED = ["Conv", "Gemm", "MatMul"]
 
 
 class Graph(nn.Module):
@@ -109,7 +110,13 @@ def _between_slots(expected: Tensor, found: Tensor) -> float:
 
 
 def write_int8(source: Path, inputs: Iterable[Tensor], file: Path) -> None:
-    """Only convolutions and dense layers are reduced: boxes and probabilities keep their precision."""
+    """Only the weights and inputs of convolutions and dense layers are reduced.
+
+    Outputs, depthwise convolutions and the first layers stay as they are. They hold few weights, and
+    reducing them too halved the score of a MobileNetV3.
+    """
+    convolutions = [node for node in onnx.load(source).graph.node if node.op_type == "Conv"]
+    depthwise = [node for node in convolutions if any(a.name == "group" and a.i > 1 for a in node.attribute)]
     feeds = ({INPUT: images.cpu().contiguous().numpy()} for images in inputs)
 
     class Reader(quantization.CalibrationDataReader):
@@ -121,7 +128,9 @@ def write_int8(source: Path, inputs: Iterable[Tensor], file: Path) -> None:
             source,
             file,
             Reader(),
-            op_types_to_quantize=["Conv", "Gemm", "MatMul"],
+            op_types_to_quantize=_REDUCED,
+            nodes_to_exclude=[node.name for node in depthwise + convolutions[: len(convolutions) // 5]],
+            extra_options={"OpTypesToExcludeOutputQuantization": _REDUCED},
             per_channel=True,
             reduce_range=True,  # full-range weights overflow on x86 processors without VNNI
             activation_type=quantization.QuantType.QUInt8,

@@ -17,6 +17,7 @@ from cropsweep.inference.inputs import Item
 from cropsweep.inference.predictions import GroupTotals, Prediction
 from cropsweep.inference.writer import CsvRows, check_free, is_replaceable, write_bytes, writing_text
 from cropsweep.storage import Location
+from cropsweep.tasks.table import TASKS
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Outputs:
 
     @property
     def has_objects(self) -> bool:
-        return self.task in ("detect", "segment")
+        return TASKS[self.task].has_objects
 
     @property
     def counts(self) -> Location | None:

@@ -3,6 +3,7 @@
 import torch
 
 from cropsweep.models import registry
+from cropsweep.models.placement import placed
 from cropsweep.records import Calibration, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.training.device import Hardware, best_device
@@ -24,4 +25,4 @@ class SavedModel:
         with torch.random.fork_rng(devices=[]):
             self.model = registry.build(self.settings.model, len(self.settings.classes), size, False)
         self.model.load_state_dict(tensors)
-        self.model.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        placed(self.model, self.device).eval()

@@ -75,7 +75,12 @@ def score(
 def _grades(predictor: Predictor, labelled: Labelled, progress: Progress) -> np.ndarray:
     items = (
         Item(
-            s.image, Location.of(s.path), None, None, s.thermal and Location.of(s.thermal), s.air_temperature
+            s.image,
+            Location.of(s.path),
+            None,
+            None,
+            Location.of(s.thermal) if s.thermal else None,
+            s.air_temperature,
         )
         for s in labelled.samples
     )

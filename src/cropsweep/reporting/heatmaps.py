@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -22,7 +22,8 @@ _TILE, _GAP = 160, 3
 
 def heatmap_section(task: TaskReport) -> Section:
     """Empty for a task without heatmaps, and for trials that stored none."""
-    study, by_variant, images = task.study, {}, []
+    study, by_variant = task.study, {}
+    images: list[str] = []
     for entry in task.shown[:MOST_VARIANTS]:
         folds = list(entry.seeds.values())[task.featured_seed(entry)]
         folder = study.run.trial(folds[study.best.fold if study.best else 0])
@@ -31,7 +32,7 @@ def heatmap_section(task: TaskReport) -> Section:
     if not by_variant:
         return Section("Heatmaps", [])
 
-    photos = {
+    photos: dict[int, Image.Image] = {
         one.image: Image.open(io.BytesIO(task.thumbnails[images[one.image]]))
         for maps in by_variant.values()
         for one in maps
@@ -76,7 +77,7 @@ def _examples(by_variant: dict[str, list[Heatmap]], photos: dict[int, Image.Imag
         [ImageOps.expand(ImageOps.pad(t, size, color="white"), _GAP, "white") for t in row]
         for row in lines.values()
     ]
-    mosaic = Image.fromarray(np.vstack([np.hstack(row) for row in tiles]))
+    mosaic = Image.fromarray(np.vstack([np.hstack(list(map(np.asarray, row))) for row in tiles]))
     caption = (
         "Grad-CAM on test images from the lowest measured value to the highest. Bright areas moved the "
         "prediction away from the training mean."
@@ -98,7 +99,7 @@ def grid(figure: Figure, jpeg: bytes, columns: list[str], rows: list[str]) -> No
     axes = figure.subplots()
     axes.imshow(mosaic, extent=(0, len(columns), len(rows), 0), interpolation="none")
     axes.set_aspect(mosaic.height / len(rows) / (mosaic.width / len(columns)))
-    slant = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
     axes.xaxis.tick_top()
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
