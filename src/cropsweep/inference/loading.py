@@ -59,7 +59,7 @@ def task_of(run: Run, trial: PlannedTrial) -> str:
 
 
 def _ensemble(run: Run, chosen: PlannedTrial, task: str) -> list[PlannedTrial]:
-    if TASKS[task].has_objects:
+    if task != "grade" and TASKS[task].has_objects:
         raise InputError(
             "An ensemble averages one answer per image, and each seed of this model finds objects of its "
             "own. Leave it out to use the best seed."

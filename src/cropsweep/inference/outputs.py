@@ -42,7 +42,7 @@ class Outputs:
 
     @property
     def has_objects(self) -> bool:
-        return TASKS[self.task].has_objects
+        return self.task != "grade" and TASKS[self.task].has_objects
 
     @property
     def counts(self) -> Location | None:
