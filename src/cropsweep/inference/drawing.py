@@ -38,7 +38,9 @@ def _with_objects(found: Prediction) -> Image.Image:
             pen.rectangle(one.box, outline=inks[one.label], width=line)
         text = f"{names[one.label]} {one.confidence:.2f}"
         _, _, width, height = pen.textbbox((0, 0), text, font)
-        left, top = max(0, min(one.box[0], picture.width - width - 2)), max(0, one.box[1] - height - 2)
+        # At the top of the outline, since a box's corner may be far from a mask.
+        x, y = min(np.vstack(one.outlines).tolist(), key=lambda p: p[1]) if one.outlines else one.box[:2]
+        left, top = max(0, min(x, picture.width - width - 2)), max(0, y - height - 2)
         pen.rectangle((left, top, left + width + 2, top + height + 1), fill=f"{inks[one.label]}C0")
         pen.text((left + 1, top), text, "black", font)
     return picture
