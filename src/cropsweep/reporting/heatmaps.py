@@ -82,7 +82,7 @@ def _examples(by_variant: dict[str, list[Heatmap]], photos: dict[int, Image.Imag
         "Grad-CAM on test images from the lowest measured value to the highest. Bright areas moved the "
         "prediction away from the training mean."
         if measured
-        else "Grad-CAM on the first test image of each class. Bright areas spoke for that class."
+        else "Grad-CAM on the first test image of each class shown. Bright areas spoke for that class."
     )
     return Chart(
         "heatmaps", caption, grid, {"jpeg": _jpeg(mosaic), "columns": [*shown.values()], "rows": [*lines]}
