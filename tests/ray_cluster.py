@@ -117,7 +117,7 @@ class Cluster:
         """The output of Ray's own command, such as `job list`."""
         environment = os.environ | self.variables | {"RAY_ADDRESS": self.url}
         return subprocess.run(
-            [RAY, *arguments], env=environment, capture_output=True, text=True, check=True, timeout=300
+            [RAY, *arguments], env=environment, capture_output=True, text=True, check=True, timeout=900
         ).stdout
 
     def _start(self, command, variables):

@@ -126,6 +126,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     (worker,) = run.trial_processes()
     worker.kill()
     assert run.finish() == 1, run.output()
+    assert "lost its worker (its process was killed)" in run.output()
     assert trial.history()[: len(before)] == before
     assert [epoch.epoch for epoch in trial.history()] == list(range(1, 151))
     assert [row["status"] for row in toy.read_csv(tmp_path / "out/results.csv")] == ["done", "failed"]
@@ -164,10 +165,10 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
 
 
 def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(command, tmp_path):
-    # 27 images in batches of 11, 11 and 5, all shared unevenly; 21 images to validate and to test.
+    # Every batch, the shorter last one too, is shared unevenly; 21 images to validate and to test.
     source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
     stages = [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}]
-    train = {"stages": stages, "image_size": 32, "batch_size": 11, "optimizer": "sgd", "lr": 0.01}
+    train = {"stages": stages, "image_size": 32, "batch_size": 7, "optimizer": "sgd", "lr": 0.01}
     train |= {"class_weights": "balanced", "precision": "fp32"}
     plain = {"model": {"name": "test_convnext", "pretrained": False}}  # it has no batch norm
     job = toy.job(source, train=train, compare={"plain": plain}, resources={"workers": 2, "gpus": 0})
@@ -175,6 +176,7 @@ def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(
     assert run.finish() == 0, run.output()
     run.assert_private()
 
+    assert [row["split"] for row in toy.read_csv(tmp_path / "out/split.csv")].count("train") % 7 in (3, 5)
     trial = run.out.trial(run.out.manifest().trials[0].trial)
     best = trial.history()[trial.result().best_epoch - 1]
     alone = cropsweep.load(tmp_path / "out", "base").predict(source / "val")

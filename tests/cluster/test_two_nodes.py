@@ -22,7 +22,7 @@ from cropsweep.storage import Location
 
 pytestmark = pytest.mark.ray
 
-STEPS_PER_EPOCH = 3  # 27 images in batches of 11, 11 and 5
+STEPS_PER_EPOCH = 2  # a short remainder joins the second batch
 # It has no batch norm, so any number of workers trains the same weights. It logs every step that it takes.
 NET = """
 import os, time
@@ -33,7 +33,7 @@ class Net(nn.Sequential):
         if self.training and self.log and len(images) and "RANK" in os.environ:
             with open(self.log, "a") as log:
                 print(os.environ["RANK"], os.environ["TEST_NODE"], file=log)
-            time.sleep(0.3)
+            time.sleep(0.5)
         return super().forward(images)
 
 def build(num_classes, log):

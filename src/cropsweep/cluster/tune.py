@@ -131,7 +131,8 @@ class _Departures(ray.tune.Callback):
         self._mailbox.gone.remote(trial.config["crew"], None)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._mailbox.gone.remote(trial.config["crew"], str(trial.get_error()))
+        # Not `get_error`, which looks for the file where only a snapshot would put it.
+        self._mailbox.gone.remote(trial.config["crew"], Path(trial.error_file).read_text(errors="replace"))
 
 
 @contextmanager
