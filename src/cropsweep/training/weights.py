@@ -32,10 +32,13 @@ def save_tensors(location: Location, tensors: Mapping[str, Tensor], header: Mapp
     stored = {**header, "format": FORMAT}
     stored["crc32"] = _checksum(flat, stored)
     with location.writing() as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
         try:
             safetensors.torch.save_file(flat, scratch, {"cropsweep": json.dumps(stored)})
         except safetensors.SafetensorError as error:  # how the library reports a full disk
             raise OSError(str(error)) from error
+        scratch.chmod(usual_mode)  # safetensors makes its files readable by their owner alone
 
 
 def load_tensors(location: Location) -> tuple[Tensors, dict[str, Any]]:
