@@ -1,5 +1,5 @@
 # One image for the head and the workers. From the repository's root:
-#   docker build -f infra/Dockerfile -t cropsweep:0.1.0 .
+#   docker build -f infra/Dockerfile -t cropsweep:0.2.0 .
 # CUDA 13, cuDNN and NCCL come inside torch's wheels. The host needs NVIDIA's driver 580 or later, and
 # its container toolkit.
 FROM python:3.11-slim-bookworm
