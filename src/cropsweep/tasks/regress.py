@@ -35,7 +35,8 @@ class Regress:
             settings.seed,
             device,
         )
-        mean, self._deviation = settings.preprocessing.label_scale or (0, 1)
+        mean, deviation = settings.preprocessing.label_scale or (0.0, 1.0)
+        self._deviation = deviation
         self._targets = torch.tensor(
             (self._labels - mean) / self._deviation, dtype=torch.float32, device=device
         )
