@@ -7,7 +7,9 @@ source: ../data/tomato/plants.csv
 image: photo
 thermal: thermal              # a FLIR JPEG, a per-pixel CSV or a float TIFF
 air_temperature: air          # °C
-annotations: outlines         # Labelme: curl, droop, shrink, wilt and yellowing; blank where there are none
+# Labelme: curl, droop, shrink, wilt and yellowing. A healthy plant needs a file without shapes;
+# a blank cell means that the photo was not annotated.
+annotations: outlines
 label: grade                  # 0 normal, 1 mild, 2 severe
 ordered: true
 group: plant

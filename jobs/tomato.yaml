@@ -11,7 +11,7 @@ train:
   batch_size: 5
   image_size: 1024
   optimizer: sgd
-  lr: 1e-3                # ten times the paper's, since here the heads start at random
+  lr: 1e-4                # the paper's; here the heads start at random, and may need more, such as 1e-3
   momentum: 0.9
   weight_decay: 1e-5
   augment: {brightness: 0.1, contrast: 0.1, flip: 0.5, vertical_flip: 0.5, rotate: 180, shift: 0, zoom: 0}

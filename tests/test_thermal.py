@@ -114,6 +114,12 @@ def test_our_decoding_equals_flyrs_in_either_byte_order(real_data, tmp_path):
         text(separator='","', decimal=",", first='"', others='"', end='"\n').encode(),
         (",0,1,2,3,4,5,6,7\n" + "".join(f"{n},{row}\n" for n, row in enumerate(text().split()))).encode(),
         (",,,,,,,\n" + text() + ",,,,,,,\n").encode(),
+        ("Temperature (°F)\n" + text(GRID * 1.8 + 32, "\t")).encode("utf-16"),
+        ("Temp_F\n" + text(GRID * 1.8 + 32)).encode(),
+        ("Temperature/K\n" + text(GRID + 273.15)).encode(),
+        ("File:,C:\\Users\\Kelvin\\a.jpg\n" + text()).encode(),
+        ("File:,D:\\temp\\F-12.jpg\n" + text()).encode(),
+        ("File:,heat_40°C.jpg,Unit:,°F\n" + text(GRID * 1.8 + 32)).encode(),
     ],
 )
 def test_exports_give_the_same_temperatures(tmp_path, content):
@@ -131,7 +137,13 @@ def test_exports_give_the_same_temperatures(tmp_path, content):
         ((text() + "mean,20\n").encode(), "line 7 holds 'mean'"),
         ((text(first="Frame 1,", others=",") + text(first="Frame 2,", others=",")).encode(), "second frame"),
         (text(GRID + 273.15).encode(), "not °C"),
-        (text().encode("utf-16"), "not UTF-8"),
+        (text(GRID / 4 + 80).encode(), "not °C"),
+        (("Air: 295 kelvin\n" + text()).encode(), "not K.*header"),
+        (
+            ("x,y,temp\n" + "".join(f"{n % 8},{n // 8},{v}\n" for n, v in enumerate(GRID.flat))).encode(),
+            "a list",
+        ),
+        (text().encode("utf-16-le"), "not UTF-8"),
         (cv2.imencode(".jpg", np.zeros((8, 8, 3), np.uint8))[1].tobytes(), "no FLIR radiometric data"),
         (cv2.imencode(".tif", np.zeros((8, 8), np.uint16))[1].tobytes(), "no known scale"),
     ],
@@ -148,6 +160,45 @@ def test_a_float_tiff_keeps_its_gaps(tmp_path):
     Image.fromarray(values).save(tmp_path / "a.tif")
     expected = np.where(values > 0, GRID, np.nan)
     np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / "a.tif", "K"), expected, atol=1e-3)
+
+
+def test_a_given_unit_is_only_for_files_that_state_none(tmp_path):
+    (tmp_path / "a.csv").write_bytes(("Unit: ℃\n" + text()).encode())
+    np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / "a.csv", "F"), GRID)
+    with pytest.raises(cropsweep.InputError, match="not K"):
+        cropsweep.read_thermal(save(tmp_path / "b.csv", GRID), "K")
+
+
+def test_hundredths_of_a_kelvin(tmp_path):
+    counts = ((GRID + 273.15) * 100).round().astype(np.uint16)
+    Image.fromarray(counts).save(tmp_path / "a.TIF")
+    np.savetxt(tmp_path / "a.csv", counts, "%d", ",")
+    for name in ("a.TIF", "a.csv"):
+        np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / name, "cK"), GRID, atol=1e-6)
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "NaN"])
+def test_a_missing_cell_changes_no_other(tmp_path, gap):
+    content = text(first="Frame 1,", others=",", end=",\n").replace(f"{GRID[2, 3]:.3f}", gap)
+    (tmp_path / "a.csv").write_text(content)
+    expected = np.where(GRID[2, 3] == GRID, np.nan, GRID)
+    np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / "a.csv"), expected)
+
+
+def test_a_maps_border_is_neither_background_nor_edge(tmp_path):
+    celsius, mask = scene(24, 38)
+    Image.fromarray(np.pad(celsius, 9).astype(np.float32)).save(tmp_path / "a.tif", tiffinfo={42113: "0"})
+    found = separate(cropsweep.read_thermal(tmp_path / "a.tif"), "a", Canopy())
+    np.testing.assert_array_equal(found.mask, np.pad(mask, 9))
+
+
+def test_transparent_masks_beside_the_thermal_files(tmp_path):
+    celsius, mask = scene()
+    save(tmp_path / "a.TXT", celsius)
+    Image.new("RGB", (80, 80), "red").save(tmp_path / "a.png")  # the camera's rendering
+    Image.fromarray(np.repeat(mask[..., None], 4, 2) * np.uint8(255)).save(tmp_path / "a.TXT_mask.png")
+    [row] = cropsweep.thermal(tmp_path, tmp_path / "t.csv", mask=tmp_path, plots=0).rows
+    assert row["pixels"] == mask.sum()
 
 
 @pytest.mark.parametrize(("canopy", "background"), [(31, 23), (24, 38), (27, 24)])

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.images import IMAGE_SUFFIXES, UnreadableImage, decode
 from cropsweep.datasets.parallel import map_in_threads
 from cropsweep.errors import InputError
 from cropsweep.job import Canopy
 from cropsweep.sensors import thermal as sensor
-from cropsweep.sensors.sensor_files import (
-    GivenFiles,
-    Place,
-    list_folder,
-    signed_png,
-    some,
-    table_at,
-    write_own,
-)
+from cropsweep.sensors.sensor_files import GivenFiles, Place, signed_png, some, table_at, write_own
 from cropsweep.sensors.thermal_files import SUFFIXES, Unit, read_thermal
+from cropsweep.sensors.thermal_masks import Masks
 from cropsweep.spreadsheets import csv_text
 from cropsweep.storage import Location
 
@@ -65,7 +55,7 @@ def thermal(
         mask: In place of both, an image that is black outside the canopy, or a folder with one per image.
         bins: The edges of the temperature bins in °C, as numbers or as text such as "20,25,30".
         air_temperature: In °C, for the difference between canopy and air.
-        unit: C, F or K, for CSV and TIFF files that do not state theirs.
+        unit: C, F, K or cK (hundredths of a kelvin), for CSV and TIFF files that do not state theirs.
         plots: How many images, evenly spread, get a histogram, a mask and a surface plot.
 
     Example:
@@ -78,13 +68,14 @@ def thermal(
         raise InputError("A mask and a threshold were both given. Choose one.")
     table = table_at(out)
     folder = table.parent / f"{table.path.stem}_plots"
-    masks = None if mask is None else Location.of(mask)
-    given = GivenFiles(files, SUFFIXES, [table, folder, *filter(None, [masks])], "thermal images")
-    mask_of = _mask_finder(masks)
+    given = GivenFiles(files, SUFFIXES, [table, folder], "thermal images")
+    masks = None if mask is None else Masks(Location.of(mask), given.places)
+    names = sorted(name for name, file in given.by_path.items() if not (masks and masks.holds(file)))
 
     def separated(name: str) -> tuple[np.ndarray, sensor.Separation]:
         celsius = read_thermal(file := given.by_path[name], unit)
-        return celsius, sensor.separate(celsius, str(file), canopy, mask_of(name, celsius.shape))
+        pixels = masks.of(name, celsius.shape) if masks else None
+        return celsius, sensor.separate(celsius, str(file), canopy, pixels)
 
     def measure(name: str) -> dict[str, Any] | str:
         try:
@@ -94,7 +85,7 @@ def thermal(
                 raise
             return str(error)  # a folder may also hold photos and other tables
 
-    measured = list(map_in_threads(measure, sorted(given.by_path)))
+    measured = list(map_in_threads(measure, names))
     rows, faults = [m for m in measured if isinstance(m, dict)], [m for m in measured if isinstance(m, str)]
     if not rows:
         raise InputError(faults[0] if faults else f"{given.places[0]} holds only an earlier run's output.")
@@ -120,38 +111,6 @@ def _settings(side: sensor.Side, threshold: float | None, bins: Sequence[float] 
             f"The side '{side}', the threshold {threshold} or the bins {bins} cannot be used. Give auto, "
             "warmer or cooler; a number in °C; and 2 to 101 rising edges, such as 20,23,26,29."
         ) from error
-
-
-def _mask_finder(masks: Location | None) -> Callable[[str, tuple[int, ...]], np.ndarray | None]:
-    """In a folder, the mask of day1/a.jpg is day1/a.png or day1/a_mask.png, or as this command writes it."""
-
-    def key(path: str) -> str:
-        return re.sub(r"(\.(jpe?g|csv|tiff?))?([-_ ]?mask)?\.\w+$", "", path.casefold())
-
-    by_key: dict[str, set[Location]] = defaultdict(set)
-    one_for_all = masks is None or masks.is_file()
-    for file in list_folder(masks, IMAGE_SUFFIXES, "masks") if masks and not one_for_all else []:
-        if not re.search(r"\.(jpe?g|csv|tiff?)\.png$", file.name, re.IGNORECASE):  # a plot of this command
-            by_key[key(file.path.relative_to(masks.path).as_posix())].add(file)  # type: ignore[union-attr]
-
-    def mask_of(name: str, shape: tuple[int, ...]) -> np.ndarray | None:
-        if masks is None:
-            return None
-        found = {masks} if one_for_all else by_key.get(key(name), set())
-        if len(found) != 1:
-            raise InputError(f"{name} needs one mask in {masks}, named like it, and has {len(found)}.")
-        [file] = found
-        try:
-            pixels = decode(file.read_bytes()).max(2)
-        except UnreadableImage as error:
-            raise InputError(f"The mask {file} cannot be read: {error.reason}. Save it as a PNG.") from error
-        if pixels.shape != shape:
-            sizes = ["×".join(map(str, size[::-1])) for size in (pixels.shape, shape)]
-            raise InputError(f"The mask {file} is {sizes[0]} pixels, but {name} has {sizes[1]} temperatures.")
-        # A JPEG's black is not quite black.
-        return pixels > (127 if file.path.suffix.lower() in (".jpg", ".jpeg") else 0)
-
-    return mask_of
 
 
 def _row(

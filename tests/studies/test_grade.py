@@ -3,6 +3,8 @@
 import csv
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from cropsweep.demo import job_file, tomato
 from cropsweep.inference.grading import Grader, Segmenter
 from cropsweep.reporting import report
 from cropsweep.runs import Run
+from cropsweep.studies import grade_trial
+from cropsweep.training.team import Team
 
 SEGMENTER = {
     "name": "mask-rcnn",
@@ -193,6 +197,71 @@ def test_thermal_files_alone_make_a_study(seedlings, tmp_path):
         grader.grade(seedlings / "rgb/0_1.jpg", None, None)
 
 
+def test_kelvin_files_in_a_folder_per_grade(seedlings, tmp_path):
+    data = shutil.copytree(seedlings, tmp_path / "data")
+    for row in read_csv(data / "plants.csv"):
+        kelvin = data / row["grade"] / row["thermal"]
+        kelvin.parent.mkdir(parents=True, exist_ok=True)
+        np.savetxt(kelvin, cropsweep.read_thermal(data / row["thermal"]) + 273.15, "%.3f", ",")
+    columns = {"thermal": "{grade}/{thermal}", "annotations": None, "canopy": {"unit": "K"}}
+    results = cropsweep.run(job(data / "plants.csv", columns), out=tmp_path / "out", quiet=True)
+    grader = Grader(Run(results.out), results.rows[0]["trial"])
+    assert 20 < grader._fitted.features[2].mean < 45
+    assert grader.grade(None, kelvin, 30).sum() == pytest.approx(1)
+
+
+def test_on_s3_a_deleted_segmenter_has_its_grader_refitted(seedlings, s3_bucket, trained):
+    study, out = job(seedlings / "plants.csv"), f"{s3_bucket}/out"
+    assert not cropsweep.run(study, out=out, quiet=True).failures
+    assert cropsweep.load(out).needs >= {"photo", "thermal"}
+    trained.clear()
+    run = Run(out)
+    run.trial(run.manifest().parents[0].trial).clear_result()
+    assert not cropsweep.run(study, out=out, quiet=True).failures
+    assert tasks(trained) == ["segment", "grade"]
+
+
+def test_two_workers_share_the_photos_and_grade_as_one_does(seedlings, tmp_path, monkeypatch):
+    alone = cropsweep.run(job(seedlings / "plants.csv"), out=tmp_path, quiet=True).rows[0]["trial"]
+    folder = Run(tmp_path).trial(alone)
+    expected = folder.predictions().probabilities
+    folder.clear_result()
+    [kept] = tmp_path.glob("trials/*/symptoms-*")
+    symptoms = kept.read_bytes()
+    kept.unlink()
+
+    # Threads stand in for the processes.
+    barrier, posts, ranks, measurers = threading.Barrier(2, timeout=120), [None, None], {}, []
+
+    class Pair(Team):
+        def __init__(self):
+            self.rank, self.size = ranks[threading.get_ident()], 2
+            self.is_leader = self.rank == 0
+
+        def gather(self, value):
+            posts[self.rank] = value
+            barrier.wait()
+            values = list(posts)
+            barrier.wait()
+            return values
+
+    def on_both(order, study, device):
+        def work(rank):
+            ranks[threading.get_ident()] = rank
+            carry_out(order, study, device)
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(work, range(2)))
+
+    carry_out, measure = execute.carry_out, Segmenter.measure
+    monkeypatch.setattr(grade_trial, "Team", Pair)
+    monkeypatch.setattr(execute, "carry_out", on_both)
+    monkeypatch.setattr(Segmenter, "measure", lambda *given: measurers.append(Pair().rank) or measure(*given))
+    assert not cropsweep.run(job(seedlings / "plants.csv"), out=tmp_path, quiet=True).failures
+    assert np.bincount(measurers).tolist() == [18, 18] and kept.read_bytes() == symptoms
+    np.testing.assert_array_equal(folder.predictions().probabilities, expected)
+
+
 def test_faulty_rows_are_named_and_never_take_another_rows_file(seedlings, tmp_path):
     data = shutil.copytree(seedlings, tmp_path / "data")
     (data / "other").mkdir()
@@ -251,6 +320,7 @@ def test_one_coco_file_gives_the_same_trials_as_labelme_files(seedlings, tmp_pat
         ({"grader.masks": "labelled"}, "needs annotations in every row"),
         ({"train.metric": "accuracy"}, "Set grader.metric=accuracy"),
         ({"ablate": {"grader.metric": ["accuracy"]}}, "cannot vary"),
+        ({"search": {"trials": 2, "space": {"grader.masks": ["predicted"]}}}, "cannot be searched"),
         ({"task": "classify", "model": "resnet18"}, "grader has no effect"),
     ],
 )

@@ -54,7 +54,9 @@ def thermal(
     mask: Annotated[str | None, typer.Option(help="An image of the canopy, or a folder of them.")] = None,
     bins: Annotated[str | None, typer.Option(help="Edges in °C. Default: 20,23,26,29,32,35.")] = None,
     air_temperature: Annotated[float | None, typer.Option(help="In °C.")] = None,
-    unit: Annotated[Literal["C", "F", "K"] | None, typer.Option(help="Of files that state none.")] = None,
+    unit: Annotated[
+        Literal["C", "F", "K", "cK"] | None, typer.Option(help="Of files that state none. cK is 0.01 K.")
+    ] = None,
     plots: Annotated[int, typer.Option(min=0, help="How many images get plots.")] = 6,
 ) -> None:
     """Separate the canopy in thermal images, and write a table of its temperatures."""

@@ -19,7 +19,7 @@ from cropsweep.sensors import thermal
 from cropsweep.sensors.thermal_files import read_thermal
 
 # Raise this when reading, the canopy's separation or a feature changes. Graders' fingerprints hold it.
-REVISION = 1
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Reading:
 
 
 def measure(path: Path, canopy: Canopy) -> Reading:
-    celsius = read_thermal(path)
+    celsius = read_thermal(path, canopy.unit)
     found = thermal.separate(celsius, str(path), canopy)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
     return Reading(digest, found.side, thermal.features(celsius[found.mask], canopy.bins))
@@ -63,8 +63,8 @@ def measure_all(paths: Sequence[Path], canopy: Canopy) -> list[Reading]:
     return [known[key] for key in keys]
 
 
-def picture_of(path: Path) -> np.ndarray:
+def picture_of(path: Path, canopy: Canopy) -> np.ndarray:
     """A thermal image in grey, to stand in for a photo when looking for copies and in the report."""
-    celsius = read_thermal(path)
+    celsius = read_thermal(path, canopy.unit)
     low, high = np.nanpercentile(celsius, [0.5, 99.5])
     return (np.nan_to_num((celsius - low) / max(high - low, 1e-6)).clip(0, 1) * 255).astype(np.uint8)

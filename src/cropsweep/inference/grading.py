@@ -7,10 +7,8 @@ import torch
 
 from cropsweep.datasets import thermal as thermal_features
 from cropsweep.datasets.images import load_fitted
-from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError
 from cropsweep.inference.saved import SavedModel
-from cropsweep.job import Data
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.sensors.thermal import AIR_DIFFERENCE, check_air
 from cropsweep.tasks.finder import Finder
@@ -67,8 +65,3 @@ class Grader:
             measured = self._segmenter.measure(load_fitted(photo, *self._segmenter.fitted_size))
             columns |= symptom_features(measured[None], self._grading)
         return self._fitted.probabilities(columns)[0].astype(np.float32)
-
-
-def companions(sample: Sample, data: Data) -> tuple[Path | None, float | None]:
-    """The thermal file and the air temperature of a row that `read_source(data, "grade")` gave."""
-    return sample.thermal, sample.air_temperature

@@ -8,6 +8,8 @@ import numpy as np
 
 _FRAME = re.compile(r"\s*frame\s*\d+\s*", re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?\d*\.\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_MISSING = {"", "NA", "N/A", "#N/A"}  # as R and spreadsheets write it
+_MOST_GAPS = 0.05  # of the cells; more are a removed background
 _TIDY = str.maketrans("\u2212", "-", "\u200b\ufeff")
 
 
@@ -29,7 +31,7 @@ def parse_grid(text: str) -> tuple[np.ndarray, str]:
             if not any(cells):
                 continue
         try:
-            rows[number] = np.array([float(cell.strip() or "nan") for cell in cells])
+            rows[number] = np.array([np.nan if cell.strip() in _MISSING else float(cell) for cell in cells])
         except ValueError as error:
             # A first row with one faulty cell is not a header.
             is_pixels = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > max(2, len(cells) / 2)
@@ -61,8 +63,8 @@ def _without_margins(grid: np.ndarray) -> np.ndarray:
     """Without empty rows and columns, and the numbering of rows and columns that pandas and others add."""
     known = ~np.isnan(grid)
     filled = grid[np.ix_(known.any(1), known.any(0))]
-    # Blanks among the numbers are a removed background, whose empty rows belong to the image.
-    if not filled.size or np.isnan(filled.ravel()[1:]).any():
+    # The empty rows of a removed background belong to the image.
+    if not filled.size or np.isnan(filled.ravel()[1:]).sum() > _MOST_GAPS * filled.size:
         filled = grid
     if _counts_up(filled[0, 1:]) and not _counts_up(filled[-1, 1:]):
         filled = filled[1:]

@@ -87,9 +87,9 @@ def separate(celsius: np.ndarray, name: str, canopy: Canopy, mask: np.ndarray | 
 
 
 def _inner_side(warmer: np.ndarray, known: np.ndarray) -> Literal["warmer", "cooler"]:
-    """The background is the side that holds most of the frame's edge."""
-    edge = known.copy()
-    edge[1:-1, 1:-1] = False
+    """The background is the side that holds most of the edge: the frame's, or that of a map's known area."""
+    around = np.pad(known, 1)
+    edge = known & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])
     return "cooler" if 2 * warmer[edge].sum() > edge.sum() else "warmer"
 
 

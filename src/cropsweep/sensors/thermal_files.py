@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 import re
+from contextlib import suppress
 from typing import Literal
 
 import cv2
 import numpy as np
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from cropsweep.errors import InputError
 from cropsweep.sensors.flir import ABSOLUTE_ZERO, NotRadiometric, flir_celsius
 from cropsweep.sensors.grids import parse_grid
 from cropsweep.storage import Location
 
-Unit = Literal["C", "F", "K"]
+Unit = Literal["C", "F", "K", "cK"]
 
 SUFFIXES = (".jpg", ".jpeg", ".csv", ".tsv", ".txt", ".tif", ".tiff")
 MAX_BYTES = 1 << 30
 
-_HOTTEST_SCENE = 150  # °C; a median above this is kelvin or a sensor's raw counts
+_TO_CELSIUS = {"C": (1, 0), "F": (1 / 1.8, -32 / 1.8), "K": (1, ABSOLUTE_ZERO), "cK": (0.01, ABSOLUTE_ZERO)}
+_SCENES = (-60, 70)  # °C; a median outside these is in another unit, or a sensor's raw counts
+_GDAL_NODATA = 42113
+_GIVE_UNIT = "--unit, data.canopy.unit in a job, or unit= in Python"
 _EXPORT = "Export its temperatures per pixel as CSV, in FLIR Tools or your camera's own program."
 # A degree sign saved in a legacy encoding arrives as U+FFFD.
 _UNIT = re.compile(
-    r"(?:[°º˚\ufffd]\s?|\bdeg(?:rees?)?\.?[ _]?|\bunits?\W+|\btemp\w*\W+)([CFK])\b"
+    r"(?:[°º˚\ufffd]\s?|\bdeg(?:rees?)?\.?[ _]?|\bunits?\W+|\btemp\w*?[\W_]+)([CFK])\b"
     r"|\b(celsius|fahrenheit|kelvin)\b",
     re.IGNORECASE,
 )
+# C:\Users\Kelvin and heat_40°C.jpg state no unit, but Temperature/K does.
+_PATH = re.compile(r"\\|/.*/|\.(jpe?g|tiff?|csv|seq|csq)\b", re.IGNORECASE)
 
 
 def read_thermal(path: str | os.PathLike[str] | Location, unit: Unit | None = None) -> np.ndarray:
@@ -34,7 +43,7 @@ def read_thermal(path: str | os.PathLike[str] | Location, unit: Unit | None = No
 
     Args:
         path: A FLIR radiometric JPEG, a per-pixel CSV export or a float TIFF, on disk or on S3.
-        unit: C, F or K, for a CSV or TIFF whose numbers are not in °C and which does not say so.
+        unit: C, F, K or cK (hundredths of a kelvin), for a CSV or TIFF that does not state its own.
 
     Example:
         >>> read_thermal("plant7.jpg").max()
@@ -50,26 +59,28 @@ def read_thermal(path: str | os.PathLike[str] | Location, unit: Unit | None = No
 
 def decode_thermal(content: bytes, name: str, unit: Unit | None = None) -> np.ndarray:
     """The contents decide the format. `name` is for messages."""
-    if unit not in (None, "C", "F", "K"):
-        raise InputError(f"There is no unit '{unit}'. Give C, F or K.")
+    if unit is not None and unit not in _TO_CELSIUS:
+        raise InputError(f"There is no unit '{unit}'. Give C, F, K or cK.")
+    stated: Unit | None = None
     if content.startswith(b"\xff\xd8"):
         values, unit = _from_jpeg(content, name), "C"
     elif content.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x89PNG")):
-        values = _from_picture(content, name)
+        values = _from_picture(content, name, whole=unit == "cK")
     else:
-        values, stated = _from_text(content, name)
-        unit = unit or stated
-    values = (values - 32) / 1.8 if unit == "F" else values + ABSOLUTE_ZERO if unit == "K" else values
+        values, stated = _from_text(content, name, whole=unit == "cK")
+    scale, offset = _TO_CELSIUS[used := stated or unit or "C"]
+    celsius = values * scale + offset
     # Mapping programs mark a missing pixel with a number such as -9999.
-    known = (values > ABSOLUTE_ZERO) & (values < 10_000)
+    known = (celsius > ABSOLUTE_ZERO) & (celsius < 10_000)
     if min(values.shape) < 2 or not known.any():
         raise InputError(f"{name} holds no image of temperatures. {_EXPORT}")
-    if unit is None and (middle := np.median(values[known])) > _HOTTEST_SCENE:
+    if not used == unit == "C" and not _SCENES[0] <= np.median(celsius[known]) <= _SCENES[1]:
+        remedy = "Correct the unit in its header." if stated else f"Give its unit ({_GIVE_UNIT})."
         raise InputError(
-            f"{name} holds values around {middle:.0f}, which are not °C. Export °C, or give the unit "
-            "(--unit K; unit='K' in Python)."
+            f"{name} holds values around {np.median(values[known]):.0f}, which are not "
+            f"{'°' * (used in 'CF')}{used} of plants. {remedy}"
         )
-    return np.where(known, values, np.nan)
+    return np.where(known, celsius, np.nan)
 
 
 def _from_jpeg(content: bytes, name: str) -> np.ndarray:
@@ -84,32 +95,56 @@ def _from_jpeg(content: bytes, name: str) -> np.ndarray:
         raise InputError(f"{name} has FLIR data that cannot be read ({error}). {_EXPORT}") from error
 
 
-def _from_picture(content: bytes, name: str) -> np.ndarray:
+def _from_picture(content: bytes, name: str, whole: bool) -> np.ndarray:
+    """`whole` allows 16-bit whole numbers."""
     try:
         values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
         values = None
-    if values is None or values.dtype.kind != "f" or values.ndim != 2:
+    if (
+        values is None
+        or values.ndim != 2
+        or not (values.dtype.kind == "f" or (whole and values.itemsize > 1))
+    ):
         raise InputError(
             f"{name} is not a TIFF with one band of floating-point temperatures: colours and whole numbers "
-            f"have no known scale. {_EXPORT}"
+            f"have no known scale. For hundredths of a kelvin, give cK ({_GIVE_UNIT}). Otherwise: {_EXPORT}"
         )
-    return values.astype(np.float64)
+    return np.where(values == _no_data(content), np.nan, values.astype(np.float64))
 
 
-def _from_text(content: bytes, name: str) -> tuple[np.ndarray, Unit | None]:
+def _no_data(content: bytes) -> float:
+    """The value that a GeoTIFF has outside the mapped area, which is often 0."""
+    with suppress(SyntaxError, KeyError, ValueError):
+        tags = ImageFileDirectory_v2(content[: 16 if content[2:3] == b"+" else 8])
+        stream = io.BytesIO(content)
+        stream.seek(tags.next)
+        tags.load(stream)
+        return float(tags[_GDAL_NODATA])
+    return np.nan
+
+
+def _from_text(content: bytes, name: str, whole: bool) -> tuple[np.ndarray, Unit | None]:
     # Only the numbers and a unit matter, so a header in a legacy encoding does no harm.
-    text = content.decode("utf-8-sig", errors="replace")
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
     try:
         values, header = parse_grid(text)
     except ValueError as error:
         raise InputError(f"{name} is not one grid of temperatures: {error}. {_EXPORT}") from error
-    if not np.nansum(values % 1) and not re.search(r"\.\d|;|\t", text[-2000:]):
+    if len(values) > 10 * values.shape[1]:
+        raise InputError(
+            f"{name} has {len(values):,} rows of {values.shape[1]} numbers, so it is a list and not a grid "
+            f"of pixels. {_EXPORT}"
+        )
+    if not whole and not (values > np.floor(values)).any() and not re.search(r"\.\d|;|\t", text[-2000:]):
         raise InputError(
             f"{name} holds only whole numbers, as when commas both separate cells and mark decimals. "
             "Export it with semicolons between cells, or with decimal points."
         )
-    units = {(letter or word)[0].upper() for letter, word in _UNIT.findall(header.replace("℉", "°F"))}
+    header = re.sub(r"[^\s,;|]+", lambda word: "" if _PATH.search(word[0]) else word[0], header)
+    header = header.replace("℉", "°F").replace("℃", "°C")
+    units = {(letter or word)[0].upper() for letter, word in _UNIT.findall(header)}
     if len(units) > 1:
         raise InputError(f"The header of {name} names several units. Remove all but that of the pixels.")
     return values, units.pop() if units else None

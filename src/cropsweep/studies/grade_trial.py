@@ -1,7 +1,6 @@
 """Carrying out a grader's trial, which fits in moments and without the loop."""
 
 import time
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -23,18 +22,19 @@ from cropsweep.training.weights import load_tensors, save_tensors
 def grade(
     order: GradeOrder, pack: Pack, folder: TrialFolder, recorder: Recorder, device: torch.device
 ) -> TrialResult | None:
-    """Fit, score and save all but the result. Of several workers, only the leader has anything to do."""
-    if not Team().is_leader:
-        return None
-    settings, run, on_step = order.settings, Run(order.out), recorder.on_step
+    """Fit, score and save all but the result. Several workers share the photos, and then the leader fits."""
+    settings, run, team = order.settings, Run(order.out), Team()
     assert settings.grading
-    recorder.on_start([])
+    if team.is_leader:
+        recorder.on_start([])
     parents = [_finished(run.trial(count.segmenter)) for count in order.counts]
     measured = order.labelled
     if order.counts:
         measured = np.full((len(order.labels), len(settings.grading.symptoms), 3), np.nan)
         for count in order.counts:
-            measured[count.rows] = _symptoms(run.trial(count.segmenter), count, pack, device, on_step)
+            measured[count.rows] = _symptoms(run.trial(count.segmenter), count, pack, device, recorder, team)
+    if not team.is_leader:
+        return None
     symptoms = {} if measured is None else symptom_features(measured, settings.grading)
     columns = order.thermal | symptoms
 
@@ -81,15 +81,19 @@ def _finished(parent: TrialFolder) -> TrialResult:
 
 
 def _symptoms(
-    parent: TrialFolder, count: Count, pack: Pack, device: torch.device, on_step: Callable[[float], None]
+    parent: TrialFolder, count: Count, pack: Pack, device: torch.device, recorder: Recorder, team: Team
 ) -> np.ndarray:
     """Kept in the segmenter's folder, for all of its graders."""
     file = parent.location / f"symptoms-{count.name}.safetensors"
-    if file.is_file():
+    if all(team.gather(file.is_file())):  # all must take the same branch
         return load_tensors(file)[0]["symptoms"].numpy()
-    segmenter, measured = Segmenter(parent, device), []
-    for row in count.rows.tolist():
-        measured.append(segmenter.measure(pack.pixels(row)))
-        on_step(len(measured) / len(count.rows))
-    save_tensors(file, {"symptoms": torch.from_numpy(np.stack(measured))}, {})
-    return np.stack(measured)
+    # A worker that only waited for the others would time out on a large set.
+    segmenter, rows, own = Segmenter(parent, device), team.share(count.rows).tolist(), []
+    for row in rows:
+        own.append(segmenter.measure(pack.pixels(row)))
+        if team.is_leader:
+            recorder.on_step(len(own) / len(rows))
+    measured = np.stack(team.join(own))
+    if team.is_leader:
+        save_tensors(file, {"symptoms": torch.from_numpy(measured)}, {})
+    return measured

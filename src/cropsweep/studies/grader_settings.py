@@ -32,6 +32,10 @@ def resolve(job: Job, base: Job, samples: Sequence[Sample], symptoms: list[str])
             raise InputError(f"grader.inputs: {inputs} needs data.{key}. Set it, or change grader.inputs.")
     if grader.metric != (base.grader or Grader()).metric:
         raise InputError("grader.metric cannot vary within a job: it is what the variants are ranked by.")
+    if job.search and "grader.masks" in job.search.space:
+        raise InputError(
+            "grader.masks cannot be searched, since new photos have no labels. Compare it instead."
+        )
     if grader.metric in {"weighted_kappa", "mae"} and not data.ordered:
         raise InputError(f"grader.metric: {grader.metric} needs ordered grades. Set data.ordered.")
 

@@ -21,13 +21,13 @@ from cropsweep.datasets.readers.names import tidy
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.datasets.scan import stamp_of
 from cropsweep.datasets.sources import local_source
-from cropsweep.datasets.thermal import measure_all, picture_of
+from cropsweep.datasets.thermal import REVISION, measure_all, picture_of
 from cropsweep.errors import InputError
 from cropsweep.job import Canopy, Data
 from cropsweep.sensors.thermal import check_air
 from cropsweep.storage import cache_folder, whole_file
 
-_AIR = re.compile(r"([-+]?\d+(?:[.,]\d+)?)\s*(?:°?\s*C|℃)?")
+_AIR = re.compile(r"([-+]?\d+(?:[.,]\d+)?)\s*(?:[°º]?\s*[Cc]?|℃)")
 
 
 def read(data: Data) -> SampleTable:
@@ -46,7 +46,7 @@ def read(data: Data) -> SampleTable:
         raise InputError(f"{data.source} has no label table. Give the table with the grades as data.source.")
     found = Collector(files, table.format)
     found.samples, found.problems = {sample.image: sample for sample in table.samples}, table.problems
-    if data.air_temperature:
+    if data.thermal and data.air_temperature:
         _add_air(found, _cells("air_temperature", data, table))
     if data.thermal:
         _add_thermal(found, files, _cells("thermal", data, table), data.canopy or Canopy())
@@ -80,17 +80,25 @@ class _PairedFiles(SourceFiles):
         with suppress(OSError):  # a name that is too long
             if exact.is_file():
                 return [self.name_of(exact)]
-        wanted = f"/{written.casefold()}"
-        alike = self._by_file_name.get(posixpath.basename(wanted), [])
-        return [name for key, name in alike if key.endswith(wanted) or wanted.endswith(key)]
+        (wanted, *shorter), (whole, by_tail) = _tails(written), self._indexes
+        return [*by_tail.get(wanted, []), *(name for tail in shorter for name in whole.get(tail, []))]
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[tuple[str, str]]]:
-        index = defaultdict(list)
+    def _indexes(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """By whole path and by each of its tails, since every plant's folder may have a thermal.csv."""
+        whole, by_tail = defaultdict(list), defaultdict(list)
         for name in self.names:
-            key = f"/{tidy(name).casefold()}"
-            index[posixpath.basename(key)].append((key, name))
-        return index
+            tails = _tails(name)
+            whole[tails[0]].append(name)
+            for tail in tails:
+                by_tail[tail].append(name)
+        return whole, by_tail
+
+
+def _tails(path: str) -> list[str]:
+    """a/b.csv, then b.csv."""
+    steps = tidy(path).casefold().split("/")
+    return ["/".join(steps[start:]) for start in range(len(steps))]
 
 
 class _ThermalFiles(_PairedFiles):
@@ -101,11 +109,14 @@ class _ThermalFiles(_PairedFiles):
 
 
 def _cells(key: str, data: Data, table: SampleTable) -> Callable[[Sample], str]:
+    def row_of(sample: Sample) -> dict[str, str]:
+        return {"image": sample.image, data.label or "label": sample.label or ""} | sample.metadata
+
     try:
-        cell_of = label_table.cell_reader(getattr(data, key), list({"image": ""} | table.samples[0].metadata))
+        cell_of = label_table.cell_reader(getattr(data, key), list(row_of(table.samples[0])))
     except InputError as error:
         raise InputError(f"data.{key}: {error}") from error
-    return lambda sample: cell_of(defaultdict(str, {"image": sample.image} | sample.metadata))
+    return lambda sample: cell_of(defaultdict(str, row_of(sample)))
 
 
 def _drop(found: Collector, sample: Sample, problem: str, detail: str) -> None:
@@ -155,14 +166,14 @@ def _add_thermal(
             )
             found.note(sample.image, "canopy on the other side", detail)
         if isinstance(files, _ThermalFiles):
-            sample.path = _stand_in(sample.path)
+            sample.path = _stand_in(sample.path, canopy)
 
 
-def _stand_in(thermal: Path) -> Path:
-    path = cache_folder("embedded") / f"{stamp_of(thermal)}.png"
+def _stand_in(thermal: Path, canopy: Canopy) -> Path:
+    path = cache_folder("embedded") / f"{stamp_of(thermal)}-{REVISION}.png"
     if not path.exists():
         with whole_file(path) as scratch:
-            Image.fromarray(picture_of(thermal)).save(scratch, "PNG")
+            Image.fromarray(picture_of(thermal, canopy)).save(scratch, "PNG")
     return path
 
 
