@@ -18,6 +18,7 @@ from cropsweep.models.row_anchor import grid, losses, slots
 from cropsweep.models.row_anchor.fusion import FeatureDistillation, NonLocal
 from cropsweep.models.row_anchor.review import review
 from cropsweep.models.row_anchor.row_head import RowHead
+from cropsweep.models.row_anchor.slot_head import FIRST_LOGIT, RegressionHead
 
 SIZE = (72, 104)  # neither square nor a multiple of the stride
 ABLATIONS = [{}, {"fdn": False}, {"head": "anchors"}, {"head": "regression"}]
@@ -201,3 +202,14 @@ def test_the_review_counts_what_the_grid_cannot_hold():
 def test_the_review_imports_no_torch():
     code = "import sys, cropsweep.models.row_anchor.review; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_lesion_gets_a_slot_before_the_doubles_of_clearer_ones_do():
+    size = (9 * 32, 12 * 32)
+    head = RegressionHead(1, 1, 12, size)
+    head.linear.weight.data = torch.tensor([0.0, 0, 0, 0, 1]).view(5, 1, 1, 1)
+    torch.nn.init.zeros_(head.linear.bias)
+    around = torch.tensor([[0, 0.99, 0], [0.98, 1, 0], [0, 0.97, 0]])
+    lesions = torch.linspace(8, 4, 12)
+    _, scores = head.dense([torch.kron(lesions.view(3, 4), around)[None, None]], size)
+    torch.testing.assert_close(scores.flatten(), (lesions + FIRST_LOGIT).sigmoid())

@@ -255,3 +255,23 @@ def test_stock_changes_the_defaults_and_given_options_win():
 def test_options_that_the_coco_weights_do_not_fit_are_refused(option):
     with pytest.raises(InputError, match=f"COCO weights need model.{next(iter(option))}="):
         registry.describe(Model(name="mask-rcnn", coco=True, **option))
+
+
+def test_ssd_finds_every_object_of_a_crowded_image(monkeypatch):
+    """The head is stood in for by one that answers just as it is taught to."""
+    size = (400, 600)
+    model, images = tiny("ssd", size).eval(), torch.zeros(1, 3, *size)
+    corners = 5 + 40 * torch.cartesian_prod(torch.arange(15.0), torch.arange(10.0))
+    boxes = torch.cat([corners, corners + 30], 1)
+    model.fit_boxes([boxes])
+    with torch.no_grad():
+        (anchors,) = model._maps_and_anchors(ImageList(images, [size]))[1]
+        matched = model.proposal_matcher(box_iou(boxes, anchors))
+        logits = torch.tensor([0.0, -20, -20]).repeat(len(anchors), 1)
+        logits[matched >= 0, 1] = torch.linspace(4, 0, len(boxes))[matched[matched >= 0]]
+        offsets = model.box_coder.encode_single(boxes[matched.clamp(min=0)], anchors)
+        answer = {"cls_logits": logits[None], "bbox_regression": offsets[None]}
+        monkeypatch.setattr(model.head, "forward", lambda maps: answer)
+        (found,) = model(images)
+    assert len(found["boxes"]) == len(boxes)
+    torch.testing.assert_close(found["boxes"], boxes, atol=0.01, rtol=0)

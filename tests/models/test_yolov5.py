@@ -123,7 +123,7 @@ def test_the_head_learns_where_and_what_each_images_objects_are():
         sum(head.losses(maps, truth).values()).backward()
         optimizer.step()
         optimizer.zero_grad()
-    for found, wanted in zip(head.detect(maps, (HEIGHT, WIDTH)), truth, strict=True):
+    for found, wanted in zip(suppress(*head.dense(maps, (HEIGHT, WIDTH))), truth, strict=True):
         sure = found["scores"] > 0.5
         matched = box_iou(found["boxes"][sure], wanted["boxes"]) > 0.7
         matched &= found["labels"][sure, None] == wanted["labels"]
@@ -167,3 +167,11 @@ def test_a_training_step_reads_no_value(options):
     sum(losses.values()).backward()
     assert all(p.grad is not None for part in (model.neck, model.head) for p in part.parameters())
     assert next(model.backbone.parameters()).grad is not None
+
+
+def test_the_doubles_of_clear_objects_do_not_crowd_out_fainter_ones():
+    corners = 20 * torch.cartesian_prod(torch.arange(25.0), torch.arange(10.0))
+    boxes = torch.cat([corners, corners + 10], 1).repeat_interleave(18, 0).expand(2, -1, -1)
+    scores = torch.linspace(0.9, 0.3, boxes.shape[1])[:, None]
+    crowded, doubtful = suppress(boxes, torch.stack([scores, scores / 10]))
+    assert len(crowded["boxes"]) == len(corners) > len(doubtful["boxes"])

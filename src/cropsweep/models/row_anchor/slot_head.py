@@ -17,6 +17,7 @@ from cropsweep.models.yolov5.boxes import complete_iou
 Size = tuple[int, int]
 
 FIRST_LOGIT = math.log(0.02)  # few places hold a lesion
+_CONFIDENT_LOGIT = -1
 
 
 class SlotHead(nn.Module):
@@ -47,7 +48,7 @@ class SlotHead(nn.Module):
         with torch.autocast(maps[-1].device.type, enabled=False):
             vectors, logits = self.read(maps[-1].float())
             points = slots.places(maps[-1], self._per_side, size, logits.device)
-            best = logits.amax(-1).topk(min(self._slots, points.shape[0])).indices
+            best = self._priority(logits, maps[-1]).topk(min(self._slots, points.shape[0])).indices
             vectors, logits = (
                 x.gather(1, best[..., None].expand(-1, -1, x.shape[2])) for x in (vectors, logits)
             )
@@ -81,6 +82,12 @@ class SlotHead(nn.Module):
             else:
                 sums |= self.box_losses(matched, points, truth, None)
             return {name: total / max(len(place), len(objects)) for name, total in sums.items()}
+
+    def _priority(self, logits: Tensor, features: Tensor) -> Tensor:
+        """Confident peaks come first, or the clearest lesions' doubles would take all of the slots."""
+        confidence = logits.amax(-1).unflatten(1, (1, features.shape[2] * self._per_side, -1))
+        around = functional.max_pool2d(confidence, 3, stride=1, padding=1).clamp(min=_CONFIDENT_LOGIT)
+        return torch.where(confidence >= around, confidence + 100, confidence).flatten(1)
 
     def _match(self, features: Tensor, objects: list[Objects], size: Size) -> Tensor:
         """For each matched slot: its image, its place, and its lesion's number within the batch."""

@@ -10,13 +10,14 @@ from torchvision.models.detection.ssd import SSD, SSDHead
 from torchvision.ops import box_iou
 
 from cropsweep.models.architecture import Request
-from cropsweep.models.detector import LOWEST_SCORE, MOST_FOUND, Objects
+from cropsweep.models.detector import LOWEST_SCORE, MOST_FOUND, Objects, candidate_limits
 from cropsweep.models.torchvision_detectors.anchors import Anchors
 from cropsweep.models.torchvision_detectors.pretrained import backbone_of, load_coco
 
 _STRIDES, _EXTRA_STRIDES = (8, 16, 32), (64, 128)
 _BACKGROUND_LOGIT = 4.0  # at the start, since nearly every anchor is background
 _SSD300_SIZE = (300, 300)
+_USUAL_CANDIDATES = 1000  # per class
 
 
 class _Ssd(SSD):
@@ -31,7 +32,6 @@ class _Ssd(SSD):
             head=head,
             score_thresh=LOWEST_SCORE,
             detections_per_img=MOST_FOUND,
-            topk_candidates=1000,
         )
 
     def forward(
@@ -41,8 +41,8 @@ class _Ssd(SSD):
         maps, anchors = self._maps_and_anchors(ImageList(images, sizes))
         outputs = {name: output.float() for name, output in self.head(maps).items()}
         if objects is None:
-            found = self.postprocess_detections(outputs, anchors, sizes)
-            return [one | {"labels": one["labels"] - 1} for one in found]
+            pairs = zip(outputs["cls_logits"], outputs["bbox_regression"], strict=True)
+            return [self._find(logits, offsets, anchors[0], sizes[0]) for logits, offsets in pairs]
 
         truths = [one | {"labels": one["labels"] + 1} for one in objects]
         unmatched = torch.full((len(anchors[0]),), -1, device=images.device)
@@ -57,6 +57,12 @@ class _Ssd(SSD):
         hardest = mistakes.topk(int(self.neg_to_pos_ratio)).values.sum()
         hardest = hardest / (torch.stack(matched) >= 0).sum().clamp(min=len(images))
         return {"class": losses["classification"] + hardest, "box": losses["bbox_regression"]}
+
+    def _find(self, logits: Tensor, offsets: Tensor, anchors: Tensor, size: tuple[int, int]) -> Objects:
+        self.topk_candidates = int(candidate_limits(logits.softmax(1).T[1:], _USUAL_CANDIDATES).max())
+        outputs = {"cls_logits": logits[None], "bbox_regression": offsets[None]}
+        (found,) = self.postprocess_detections(outputs, [anchors], [size])
+        return found | {"labels": found["labels"] - 1}
 
     def _maps_and_anchors(self, images: ImageList) -> tuple[list[Tensor], list[Tensor]]:
         raise NotImplementedError

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
-from cropsweep.models.detector import LOWEST_SCORE, MOST_FOUND, Objects
+from cropsweep.models.detector import LOWEST_SCORE, MOST_FOUND, Objects, candidate_limits
 from cropsweep.models.yolov5.anchors import PER_CELL, default_anchors, fit_anchors
 from cropsweep.models.yolov5.boxes import Level, assign, complete_iou, decode, slot_table
 
@@ -19,7 +19,7 @@ _OBJECTNESS = 4
 # Against the box loss of one slot. A short training gains more from ranking boxes than from refining them.
 _OBJECTNESS_WEIGHT, _CLASS_WEIGHT = 0.4, 0.2
 _SLOTS_PER_OBJECT_AND_LEVEL = 6  # three cells, and as a rule two of the three anchors
-_MOST_CANDIDATES = 10 * MOST_FOUND
+_USUAL_CANDIDATES = 10 * MOST_FOUND
 
 
 class AnchorHead(nn.Module):
@@ -85,9 +85,6 @@ class AnchorHead(nn.Module):
         scores = logits[..., _OBJECTNESS, None].sigmoid() * logits[..., _OBJECTNESS + 1 :].softmax(2)
         return clip_boxes_to_image(boxes, image_size), scores
 
-    def detect(self, maps: Sequence[Tensor], image_size: tuple[int, int]) -> list[Objects]:
-        return suppress(*self.dense(maps, image_size))
-
     def _predict(self, maps: Sequence[Tensor]) -> tuple[Tensor, list[Level]]:
         """(images, slots, fields), in single precision: half cannot hold a box's edges or its area."""
         parts = [
@@ -102,9 +99,10 @@ def suppress(boxes: Tensor, scores: Tensor) -> list[Objects]:
     """From `dense` to finds: each box takes its likeliest class, and a class's doubles are dropped."""
     best, labels = scores.max(2)
     best = best * (boxes[..., 2:] > boxes[..., :2]).all(2)
-    best, slots = best.topk(min(_MOST_CANDIDATES, best.shape[1]))
+    counts = (best >= LOWEST_SCORE).sum(1).minimum(candidate_limits(best, _USUAL_CANDIDATES)).tolist()
+    best, slots = best.topk(min(max(_USUAL_CANDIDATES, *counts), best.shape[1]))
     found = []
-    for image, count in enumerate((best >= LOWEST_SCORE).sum(1).tolist()):
+    for image, count in enumerate(counts):
         own = slots[image, :count]
         candidates = {"boxes": boxes[image, own], "scores": best[image, :count], "labels": labels[image, own]}
         kept = batched_nms(candidates["boxes"], candidates["scores"], candidates["labels"], NMS_IOU)
