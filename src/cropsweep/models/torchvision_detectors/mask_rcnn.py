@@ -13,6 +13,7 @@ from cropsweep.models.torchvision_detectors.faster_rcnn import FasterRcnn, Maps,
 _POOLED_SIDE = 14  # the head doubles it
 # Each find costs a pass through the mask head, and the many below this add next to nothing to mAP.
 _LOWEST_SCORE = 0.05
+_CUDA_BATCH_STEP = 32
 
 
 class MaskRcnn(FasterRcnn):
@@ -57,7 +58,10 @@ class MaskRcnn(FasterRcnn):
 
     def _mask_logits(self, maps: Maps, boxes: list[Tensor], labels: Tensor, sizes: Sizes) -> Tensor:
         heads = self.roi_heads
-        logits = heads.mask_predictor(heads.mask_head(heads.mask_roi_pool(maps, boxes, sizes)))
+        pooled = heads.mask_roi_pool(maps, boxes, sizes)
+        if pooled.is_cuda:  # cuDNN times all its kernels anew for each number of boxes that it meets
+            pooled = torch.cat([pooled, pooled.new_zeros(-len(pooled) % _CUDA_BATCH_STEP, *pooled.shape[1:])])
+        logits = heads.mask_predictor(heads.mask_head(pooled))
         return logits[torch.arange(len(labels), device=labels.device), labels].float()
 
 

@@ -27,7 +27,8 @@ class PyramidPool(MultiScaleRoIAlign):
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], sizes: list[tuple[int, int]]) -> Tensor:
         if boxes[0].device.type != "cpu":
-            return super().forward(x, boxes, sizes)
+            # Maps and boxes must be of one type, and on MPS autocast does not see to that.
+            return super().forward({name: x[name].float() for name in self.featmap_names}, boxes, sizes)
         maps, (side, _) = [x[name] for name in self.featmap_names], self.output_size
         vectors = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps]).float()
         levels = self.map_levels(boxes)
