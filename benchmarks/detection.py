@@ -61,6 +61,7 @@ def time_ours(order, rows, threads, scratch):
 
     from cropsweep.datasets.pack import Pack
     from cropsweep.models import registry
+    from cropsweep.models.placement import placed
     from cropsweep.storage import Location
     from cropsweep.tasks.table import build_task
     from cropsweep.tasks.task import Examples
@@ -72,7 +73,7 @@ def time_ours(order, rows, threads, scratch):
     settings, clock = order.settings, Clock()
     hardware = Hardware.choose(torch.device("cpu"), settings.train.precision)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, False)
-    model.to(memory_format=torch.channels_last)
+    placed(model, hardware.device)
     pack = Pack(order.pack.path)
     task = build_task(Examples(settings, pack, order.labels, order.sizes, rows["train"], hardware.device))
     loop = Loop(model, task, rows["val"], settings.train, settings.seed, hardware, clock)
@@ -88,7 +89,8 @@ def time_ours(order, rows, threads, scratch):
         optimizer.step()
         optimizer.zero_grad()
     step = steps * len(batch.inputs) / (time.perf_counter() - started)
-    return clock.rates(len(rows["train"])) | {"step": step}, sum(p.numel() for p in model.parameters())
+    rates = clock.rates(len(rows["train"])) | {"step": step}
+    return f"cropsweep, {hardware.precision}", rates, sum(p.numel() for p in model.parameters())
 
 
 def time_peer(arguments, images, threads, scratch):
@@ -158,9 +160,10 @@ def compare(options, scratch):
     side, count = max(settings.preprocessing.image_size), len(rows["train"])
     print(f"{count} training and {len(rows['val'])} validation images at {side}; {options.threads} threads")
     print(f"{'training images/s':36}" + "".join(f"{title:>13}" for title in (*MEASURES, "parameters")))
-    ours = show("cropsweep", *time_ours(order, rows, options.threads, scratch))
+    ours = show(*time_ours(order, rows, options.threads, scratch))
     tuned = {"cache": "ram", "workers": 0, "plots": False, "save": False, "deterministic": False}
     tuned |= {"batch": settings.train.batch_size, "mosaic": settings.train.augment.mosaic or 0.0}
+    tuned |= {"close_mosaic": 1}  # our last epoch has no mosaics either
     peers = {
         "defaults": {},
         "tuned": tuned | {"channels_last": False},

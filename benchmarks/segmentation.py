@@ -5,6 +5,9 @@
 Both start from the same pretrained ResNet-18 and see the same augmented batches, with AdamW and the
 same schedule. They take turns for --steps steps each, which gives images/s. With --epochs or --minutes,
 each is then trained afresh for that long, and one scorer gives its last weights' validation scores.
+
+Ours has lighter heads, unless model.stock=true. Stock trains in fp32, and where ours uses half precision,
+stock is timed in that too.
 """
 
 import argparse
@@ -26,6 +29,7 @@ from cropsweep.datasets.pack import Pack
 from cropsweep.job_file import load_job
 from cropsweep.models import registry
 from cropsweep.models.freezing import train_mode
+from cropsweep.models.placement import placed
 from cropsweep.models.weights import weights_file
 from cropsweep.storage import Location
 from cropsweep.studies.plan import Planner, TrialOrder
@@ -62,22 +66,25 @@ class Stock(torch.nn.Module):
                 one | {"labels": one["labels"] - 1, "masks": one["masks"][:, 0]}
                 for one in self.network(images)
             ]
-        size = images[0].shape[-2:]
-        masks = [
-            paste_masks_in_image(one["masks"][:, None], one["boxes"], size)[:, 0] >= 0.5 for one in objects
-        ]
-        pairs = zip(objects, masks, strict=True)
-        return self.network(images, [one | {"labels": one["labels"] + 1, "masks": m} for one, m in pairs])
+        return self.network(images, [one | {"labels": one["labels"] + 1} for one in objects])
+
+
+def paste_masks(batch) -> float:
+    """Stock takes whole-image masks. Gives the seconds spent, which a loader of its own would not need."""
+    started, size = time.perf_counter(), batch.inputs.shape[-2:]
+    for one in batch.objects:
+        one["masks"] = paste_masks_in_image(one["masks"][:, None], one["boxes"], size)[:, 0] >= 0.5
+    return time.perf_counter() - started
 
 
 class Contender:
-    def __init__(self, order: TrialOrder, device: torch.device, stock_lr: float | None = None):
+    def __init__(self, order: TrialOrder, device: torch.device, precision: str, stock_lr: float | None):
         settings, self._order = order.settings, order
         examples = Examples(
             settings, Pack(order.pack.path), order.labels, order.sizes, order.train_rows, device
         )
         self._task, self._lr = build_task(examples), stock_lr or settings.train.lr
-        self._hardware = Hardware.choose(device, "fp32" if stock_lr else settings.train.precision)
+        self._hardware = Hardware.choose(device, precision)
         torch.manual_seed(settings.seed)
         if stock_lr:
             self._model = Stock(settings).to(device)
@@ -85,7 +92,7 @@ class Contender:
         else:
             size = settings.preprocessing.image_size
             self._model = registry.build(settings.model, len(settings.classes), size, load_weights=True)
-            self._task.prepare(self._model.to(device, memory_format=torch.channels_last))
+            self._task.prepare(placed(self._model, device))
             self._optimizer = make_optimizer(self._model, settings.train, self._lr)
         train_mode(self._model)
         self._scaler, self._batches = self._hardware.gradient_scaler(), self._endless_batches()
@@ -93,6 +100,10 @@ class Contender:
 
     def step(self, share_done: float) -> None:
         started, batch = time.perf_counter(), next(self._batches)
+        is_stock = isinstance(self._model, Stock)
+        started += paste_masks(batch) if is_stock else 0
+        # Our setting would make cuDNN time its kernels for each new size of stock's mask batch.
+        torch.backends.cudnn.benchmark = not is_stock
         factor = rate_factor("cosine", int(share_done * SCHEDULE_STEPS), SCHEDULE_STEPS)
         for group in self._optimizer.param_groups:
             group["lr"] = self._lr * factor
@@ -128,8 +139,10 @@ def speeds(contenders: dict[str, Contender], steps: int) -> None:
     # They take turns, so that both meet the same state of the machine.
     for _, contender in itertools.product(range(steps), contenders.values()):
         contender.step(0)
-    ours, stock = (contender.images / contender.seconds for contender in contenders.values())
-    print(f"cropsweep {ours:.2f} images/s; stock {stock:.2f} images/s; {ours / stock:.1f}× faster")
+    (name, ours), *peers = ((name, one.images / one.seconds) for name, one in contenders.items())
+    print(f"{name}: {ours:.2f} images/s")
+    for name, theirs in peers:
+        print(f"{name}: {theirs:.2f} images/s; cropsweep is {ours / theirs:.1f}× as fast")
 
 
 def accuracy(name: str, contender: Contender, images: float | None, minutes: float | None) -> None:
@@ -147,14 +160,17 @@ def main(arguments: argparse.Namespace, out: str) -> None:
     device, overrides = best_device(), ["task=segment", "model=mask-rcnn", *arguments.overrides]
     planner = Planner(load_job(arguments.source, overrides), device.type, lambda *_: None)
     settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
-    order, rates = planner.order(settings, Location.of(out)), {"cropsweep": None, "stock": arguments.stock_lr}
+    order = planner.order(settings, Location.of(out))
+    precision = Hardware.choose(device, settings.train.precision).precision
+    trained = {f"cropsweep, {precision}": (precision, None), "stock, fp32": ("fp32", arguments.stock_lr)}
+    timed = trained | {f"stock, {precision}": (precision, arguments.stock_lr)}
     height, width = settings.preprocessing.image_size
     print(f"{device_name(device)}; {height}×{width} images, batch {settings.train.batch_size}")
-    speeds({name: Contender(order, device, lr) for name, lr in rates.items()}, arguments.steps)
+    speeds({name: Contender(order, device, *setup) for name, setup in timed.items()}, arguments.steps)
     if arguments.epochs or arguments.minutes:
         images = arguments.epochs and arguments.epochs * len(order.train_rows)
-        for name, lr in rates.items():
-            accuracy(name, Contender(order, device, lr), images, arguments.minutes)
+        for name, setup in trained.items():
+            accuracy(name, Contender(order, device, *setup), images, arguments.minutes)
 
 
 if __name__ == "__main__":
