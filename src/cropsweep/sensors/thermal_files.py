@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 import re
@@ -126,8 +125,7 @@ def _no_data(content: bytes) -> float:
 
 def _from_text(content: bytes, name: str, whole: bool) -> tuple[np.ndarray, Unit | None]:
     # Only the numbers and a unit matter, so a header in a legacy encoding does no harm.
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = content.decode("utf-8-sig", errors="replace")
     try:
         values, header = parse_grid(text)
     except ValueError as error:
