@@ -39,12 +39,16 @@ def check_out(run: Run, source: Location, writes: bool = True) -> None:
         if taken:
             raise InputError(f"{out} holds a {taken[0]} that cropsweep did not write. Choose another --out.")
     if writes and out.is_remote:
-        probe = out / f".write-test-{uuid.uuid4().hex[:8]}"
-        try:
-            probe.write_bytes(b"")
-            probe.delete()
-        except Refused as error:
-            raise Refused(out.uri, error.code) from None
+        check_writable(out)
+
+
+def check_writable(folder: Location) -> None:
+    probe = folder / f".write-test-{uuid.uuid4().hex[:8]}"
+    try:
+        probe.write_bytes(b"")
+        probe.delete()
+    except Refused as error:
+        raise Refused(folder.uri, error.code) from None
 
 
 @contextmanager

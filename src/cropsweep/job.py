@@ -65,6 +65,7 @@ class Canopy(Section):
     side: Literal["auto", "warmer", "cooler"] = "auto"
     threshold: Number | None = None  # °C; without it, the valley of each image's histogram
     bins: Annotated[list[Number], Field(min_length=2, max_length=101)] = [20, 23, 26, 29, 32, 35]
+    unit: Literal["C", "F", "K", "cK"] | None = optional()  # of the files that state none
 
     @field_validator("bins")
     @classmethod

@@ -14,8 +14,9 @@ PADDING = 128
 class Preprocessor:
     def __init__(self, settings: Preprocessing, device: torch.device) -> None:
         self._settings, self._device = settings, device
-        self._mean = torch.tensor(settings.mean, device=device)[:, None, None]
-        self._std = torch.tensor(settings.std, device=device)[:, None, None]
+        # As long as a row of pixels: a CPU broadcasts three values several times more slowly.
+        self._mean = torch.tensor(settings.mean, device=device).repeat(settings.image_size[1])
+        self._std = torch.tensor(settings.std, device=device).repeat(settings.image_size[1])
 
     def stack(self, images: Sequence[np.ndarray]) -> Tensor:
         """Centre each image on the canvas: (N, H, W, 3) on the host, from 0 to 255, as bytes if it can."""
@@ -46,7 +47,11 @@ class Preprocessor:
 
     def to_device(self, stacked: Tensor) -> Tensor:
         """(N, 3, H, W) from 0 to 1."""
-        return stacked.to(self._device, non_blocking=self._device.type == "cuda").permute(0, 3, 1, 2) / 255
+        moved = stacked.to(self._device, non_blocking=self._device.type == "cuda")
+        return moved.to(torch.float32, copy=True).div_(255).permute(0, 3, 1, 2)
 
     def normalise(self, images: Tensor) -> Tensor:
-        return images.sub_(self._mean).div_(self._std).contiguous(memory_format=torch.channels_last)
+        """May change `images`. The result is in channels-last memory."""
+        pixels = images.permute(0, 2, 3, 1).contiguous()
+        pixels.flatten(2).sub_(self._mean).div_(self._std)
+        return pixels.permute(0, 3, 1, 2)

@@ -28,6 +28,17 @@ Objects = dict[str, Tensor]
 LOWEST_SCORE = 0.001
 MOST_FOUND = 300
 
+_CONFIDENT = 0.25
+_MOST_CANDIDATES = 30 * MOST_FOUND  # about that many anchors answer for one object
+
+
+def candidate_limits(scores: Tensor, usual: int) -> Tensor:
+    """How many of each row's best scores suppression should see.
+
+    In a crowded image, the doubles of the clearest objects alone would fill the usual number.
+    """
+    return (scores >= _CONFIDENT).sum(-1).clamp(usual, _MOST_CANDIDATES)
+
 
 def feature_backbone(request: Request, strides: tuple[int, ...]) -> tuple[nn.Module, list[int]]:
     """The timm network of the `backbone` option, giving an NCHW map at each stride, and their channels."""

@@ -55,9 +55,7 @@ class GradePlanner(Planner):
     """The job's `model` and `train` are the segmenter's. It sees the annotated rows of the graders' split."""
 
     def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
-        grader_settings.check_metric(loaded.job)
-        loaded = replace(loaded, tree=loaded.tree | {"task": "grade"})
-        super().__init__(loaded, device, progress, pack, network_task="segment")
+        super().__init__(loaded, device, progress, pack)
         samples = self.audit.samples
         self._annotated = np.flatnonzero([sample.annotated for sample in samples])
         self._symptoms = natural_order({shape.label for sample in samples for shape in sample.shapes})

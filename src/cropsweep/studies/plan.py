@@ -13,7 +13,6 @@ import numpy as np
 from cropsweep.datasets.audit import audit
 from cropsweep.datasets.facts import Progress
 from cropsweep.datasets.pack import shapes_digest
-from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
 from cropsweep.datasets.split import Leaks
 from cropsweep.datasets.tiles import frame_side, windows
@@ -21,12 +20,11 @@ from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob, validate
 from cropsweep.models import own, registry
-from cropsweep.overrides import merged
 from cropsweep.records import Preprocessing, TrialSettings, Variant
 from cropsweep.storage import Location
 from cropsweep.studies import defaults
 from cropsweep.studies.model_review import review_models
-from cropsweep.studies.task_checks import check_objects_in_every_part, check_suits_task, named_task
+from cropsweep.studies.task_checks import check_objects_in_every_part, check_suits_task, read_and_check
 from cropsweep.studies.variants import list_variants, variant_job
 from cropsweep.tasks.table import TASKS
 
@@ -61,22 +59,14 @@ def fingerprint(*parts: Any) -> str:
 class Planner:
     """Reads and audits the job's data, then names the trials on it."""
 
-    def __init__(
-        self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True, network_task: str = ""
-    ) -> None:
-        """`network_task` is what the job's model learns, where that is not the table's own label."""
+    def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
         self._progress, self._accelerated = progress, device != "cpu"
         self._model_digest = cache(own.trust)
         self.variants = list_variants(loaded.job)
-        table = read_source(loaded.job.data, named_task(loaded.job))
-        self._task = network_task or table.task
+        table, self._task, self._tree = read_and_check(loaded, device)
         self._budget = budget = defaults.budget(self._task, device)
-        self._tree = merged(defaults.task_settings(self._task, budget), loaded.tree)
         self.job = defaults.with_task_augment(validate(self._tree, "The job"), self._task)
-        # Mistakes in the job surface before the slow look at its images.
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
-        for job in jobs:
-            check_suits_task(job, self._task)
         base_model = registry.describe(jobs[0].model)
 
         scanned = scan(table)

@@ -1,9 +1,15 @@
 """Whether a job's models and settings suit its task."""
 
 from cropsweep.datasets.audit import Audit
+from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.samples import SampleTable
 from cropsweep.errors import InputError
 from cropsweep.job import Job
+from cropsweep.job_file import LoadedJob
 from cropsweep.models import own, registry
+from cropsweep.overrides import Tree, merged
+from cropsweep.studies import defaults, grader_settings
+from cropsweep.studies.variants import list_variants, variant_job
 from cropsweep.tasks.table import TASKS
 
 
@@ -14,6 +20,23 @@ def named_task(job: Job) -> str | None:
     if job.task or "name" not in job.model.model_fields_set or own.is_own(job.model.name):
         return job.task
     return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind)
+
+
+def read_and_check(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tree]:
+    """The job's labels, the task that its model learns, and its settings laid over that task's.
+
+    Mistakes in the job surface here, before the slow look at its images.
+    """
+    variants, named = list_variants(loaded.job), named_task(loaded.job)
+    if named == "grade":
+        grader_settings.check_metric(loaded.job)
+    table = read_source(loaded.job.data, named)
+    learnt = "segment" if named == "grade" else table.task  # a grade job's model is its segmenter
+    tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, device)), loaded.tree)
+    tree["task"] = named or learnt
+    for variant in variants:
+        check_suits_task(variant_job(tree, variant, {}), learnt)
+    return table, learnt, tree
 
 
 def check_suits_task(job: Job, task: str) -> None:
