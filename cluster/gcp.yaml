@@ -58,6 +58,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 400
+            diskType: zones/us-central1-a/diskTypes/pd-balanced   # G2 machines take no standard disk
             # Has the NVIDIA driver.
             sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
   gpu:

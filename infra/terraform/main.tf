@@ -42,6 +42,6 @@ output "image_repository" {
 }
 
 output "runs" {
-  description = "The nodes can write below this address only."
+  description = "Give --out an address below this one: the nodes can write nowhere else."
   value       = "s3://${aws_s3_bucket.store.bucket}/runs"
 }

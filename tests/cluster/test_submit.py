@@ -214,6 +214,29 @@ def test_an_address_with_no_server_or_another_kind_is_refused_and_gets_no_token(
     assert received and "the-token" not in received[0]
 
 
+def test_a_proxy_sees_nothing_that_is_meant_for_a_tunnel(monkeypatch):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append(str(self.headers))
+            self.send_error(403)
+
+    received, [port, tunnel] = [], free_ports(2)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "the-token")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("no_proxy", "lab.example")
+    with HTTPServer(("127.0.0.1", port), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        with pytest.raises(cropsweep.InputError, match="No Ray job server"):
+            JobServer(f"127.0.0.1:{tunnel}")
+        proxy.shutdown()
+    assert received == []
+
+
+def test_a_malformed_host_is_refused():
+    with pytest.raises(cropsweep.InputError, match="check --address"):
+        JobServer("127.0..1:8265")
+
+
 def test_the_address_given_wins_over_rays_variables_and_the_token_may_be_in_a_file(
     cluster, monkeypatch, tmp_path
 ):

@@ -1,13 +1,16 @@
 """A dataset that `submit` has uploaded reads as it did on the machine that sent it."""
 
+import hashlib
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 from shapes import labelme
 from toy import class_folders, draw
 
+import cropsweep
+from cropsweep.cluster.submit import _upload
 from cropsweep.datasets import uploads
 from cropsweep.datasets.audit import audit
 from cropsweep.datasets.readers import read_source
@@ -15,7 +18,10 @@ from cropsweep.datasets.scan import scan
 from cropsweep.demo import tomato
 from cropsweep.errors import InputError
 from cropsweep.job import Data
+from cropsweep.job_file import load_job
+from cropsweep.runs import Run
 from cropsweep.storage import Location
+from cropsweep.studies.watcher import Watcher
 
 
 def upload(data, bucket, task=None):
@@ -32,11 +38,13 @@ def contents(data, task=None):
         if isinstance(value, list):
             return [plain(inner) for inner in value]
         if hasattr(value, "read_bytes"):
-            return value.is_file() and value.read_bytes()
+            return value.read_bytes()
         return (value.dtype, value.tolist()) if isinstance(value, np.ndarray) else value
 
     table = read_source(data, task)
-    return plain(asdict(table)), scan(table).problems
+    scanned = scan(table)
+    usable = replace(table, samples=[file.sample for file in scanned.files], problems=[])
+    return plain(asdict(usable)), scanned.problems
 
 
 def stored(bucket):
@@ -55,7 +63,7 @@ def table(tmp_path):
         rows.append(f"{written},{'ab'[number % 2]},{number / 7:.3f},p{number // 2}")
     draw(home / "near" / "holiday.png", "c", random)
     (home / ".env").write_text("KEY=secret")
-    (home / "near" / "broken.png").write_bytes(b"not a picture")
+    (home / "near" / "broken.png").symlink_to(home / ".env")
     rows += ["near/gone.png,a,1.5,p0", "near/broken.png,a,2.5,p0"]
     (home / "labels.csv").write_text("\n".join(["image,label,water,file", *rows]), encoding="utf-8")
     return Data(source=str(home / "labels.csv"), image="image", label="label")
@@ -71,8 +79,8 @@ def test_a_table_reads_the_same_without_the_senders_files(table, label, s3_bucke
 
     assert contents(remote) == expected
     assert {problem.problem for problem in expected[1]} == {"missing image", "unreadable image"}
-    assert done.files == done.sent_files == 31
-    assert len(stored(s3_bucket)) == 32  # those and the table: neither holiday.png nor .env
+    assert done.files == done.sent_files == 30
+    assert len(stored(s3_bucket)) == 31  # those and the table: neither holiday.png nor the linked .env
 
 
 @pytest.mark.parametrize("task", [None, "detect"])
@@ -96,6 +104,27 @@ def test_a_graded_table_brings_its_thermal_files_and_outlines_and_is_grouped_ali
     shutil.rmtree(folder)
     assert done.files == 24 + 23
     assert (contents(remote, "grade"), groups(remote)) == expected
+
+
+@pytest.mark.parametrize("task", ["regress", "detect", "segment", "grade"])
+def test_an_upload_names_the_trials_that_its_source_does(task, table, s3_bucket, tmp_path):
+    if task == "regress":
+        data = {"source": table.source, "image": "image", "label": "water"}
+    elif task == "grade":
+        tomato.draw(tmp_path / "tomato", plants=8)
+        data = {"source": str(tmp_path / "tomato" / tomato.SOURCE), "image": "photo", "label": "grade"}
+        data |= {"thermal": "thermal", "air_temperature": "air", "annotations": "outlines"}
+    else:
+        data = {"source": str(labelme(tmp_path / "spots", 12, size=(97, 61)))}
+    job = {"data": data | {"split": [0.5, 0.25, 0.25]}, "task": task, "grader": {"folds": 1}}
+    job = job if task == "grade" else job | {"grader": None}
+    sent = _upload(load_job(job), Run(f"{s3_bucket}/study"), Watcher())
+
+    local, remote = (
+        cropsweep.plan(job, {"data.source": source}, out=tmp_path / "out", quiet=True).trials
+        for source in (data["source"], str(sent))
+    )
+    assert remote == local and local[-1].settings.task == task
 
 
 def test_a_zip_with_a_copy_and_a_folder_with_a_broken_link_read_the_same(s3_bucket, tmp_path):
@@ -145,6 +174,16 @@ def test_an_upload_takes_another_split_but_not_another_label(table, s3_bucket):
         read_source(remote.model_copy(update={"label": "water"}))
     with pytest.raises(InputError, match="task=classify"):
         read_source(remote, "regress")
+
+
+def test_an_upload_cannot_name_a_file_outside_the_cache(table, s3_bucket):
+    done, remote = upload(table, s3_bucket)
+    content = done.source.read_bytes().replace(b'"files": [', b'"files": ["../../outside.png", ', 1)
+    edited = done.source.parent / f"{hashlib.sha256(content).hexdigest()[:16]}.upload"
+    edited.write_bytes(content)
+
+    with pytest.raises(InputError, match="not as it was uploaded"):
+        read_source(remote.model_copy(update={"source": str(edited)}))
 
 
 def test_a_removed_file_is_named_as_the_cause_and_sent_again(table, s3_bucket):

@@ -106,25 +106,15 @@ def _check_models(variants: list[Job]) -> None:
 
     for variant in variants:
         if "name" in variant.model.model_fields_set:
-            registry.describe(_pinned(variant).model)
-
-
-def _pinned(job: Job) -> Job:
-    return job.model_copy(update={"model": own.pinned(job.model)})
+            registry.describe(own.pinned(variant.model))
 
 
 def _upload(loaded: LoadedJob, run: Run, watcher: Watcher) -> Location:
-    from cropsweep.datasets.readers import read_source
     from cropsweep.datasets.uploads import upload
-    from cropsweep.studies import defaults
-    from cropsweep.studies.task_checks import check_suits_task, named_task
+    from cropsweep.studies.task_checks import named_task, read_and_check
 
+    table, *_ = read_and_check(loaded, "cpu")
     data, task = loaded.job.data, named_task(loaded.job)
-    table = read_source(data, task)
-    learnt = "segment" if task == "grade" else table.task  # a grade job's model is its segmenter
-    tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, "cpu")), loaded.tree)
-    for variant in list_variants(loaded.job):
-        check_suits_task(_pinned(variant_job(tree | {"task": task or learnt}, variant, {})), learnt)
     done = upload(table, data, task, shared_folder(run.location) / "data", watcher.progress)
     watcher.say(
         f"Uploaded {done.sent_files:,} of {done.files:,} files ({done.sent_bytes / 1e6:,.1f} MB)"

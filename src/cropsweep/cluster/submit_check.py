@@ -3,13 +3,13 @@
 import json
 import sys
 
-from cropsweep.claims import check_out
+from cropsweep.claims import check_out, check_writable
 from cropsweep.cluster.attached import capacity_in_use
 from cropsweep.cluster.capacity import allot
 from cropsweep.errors import InputError, Unavailable
 from cropsweep.job import Resources
 from cropsweep.runs import Run
-from cropsweep.storage import Location
+from cropsweep.storage import Location, shared_folder
 
 ANSWER = "cropsweep-check: "  # marks the answer among Ray's own lines
 
@@ -22,6 +22,7 @@ def check_source(source: Location) -> None:
 
 def _check(resources: str, out: str, source: str = ".") -> str:
     check_out(Run(out), Location.of(source))
+    check_writable(shared_folder(Location.of(out)))  # for packs and weights, which lie beside OUT
     check_source(Location.of(source))
     with capacity_in_use() as capacity:
         return str(allot(Resources.model_validate_json(resources), capacity))

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -111,8 +111,9 @@ class JobServer:
     def _admits(self, headers: dict[str, str]) -> bool:
         """Asked here because Ray's client would wait for ever, and takes seconds to import."""
         try:
-            answer = requests.get(f"{self.address}/api/version", headers=headers, timeout=_ANSWER_SECONDS)
-        except requests.RequestException as error:
+            with _tunnels_unproxied():
+                answer = requests.get(f"{self.address}/api/version", headers=headers, timeout=_ANSWER_SECONDS)
+        except (requests.RequestException, ValueError) as error:  # the latter for a host such as a..b
             cause = type(error).__name__
         else:
             if answer.status_code in (401, 403) or "ray_version" in answer.text:
@@ -141,10 +142,17 @@ class JobServer:
         from ray.exceptions import AuthenticationError
 
         try:
-            yield
+            with _tunnels_unproxied():
+                yield
         except (OSError, RuntimeError, ClientError, AuthenticationError) as error:
             cause = str(error).strip().rpartition("\n")[2].rstrip(".") or type(error).__name__
             raise Unavailable(f"The cluster at {self.address} failed to answer: {cause}.{advice}") from None
+
+
+def _tunnels_unproxied() -> AbstractContextManager[Any]:
+    """With http_proxy set, even a request to this machine would go to the proxy, and the token with it."""
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    return patch.dict(os.environ, no_proxy=others if others == "*" else f"127.0.0.1,localhost,::1,{others}")
 
 
 def _normalised(address: str) -> str:

@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from cropsweep.threads import in_parallel
 FORMAT = 1
 _SUFFIX = ".upload"
 _FILES = "by-content"
-_UNREADABLE = "unreadable"  # a name that no file has, so the cluster reports the file as this machine does
+_FILE_NAME = re.compile(r"[0-9a-f]{32}(\.\w*)?", re.ASCII)
 # These act on the table after it is read, so they may differ from one run on an upload to the next.
 _APPLIED_LATER = {"source", "group", "split", "leaks", "ordered", "strata", "synthetic"}
 
@@ -48,13 +48,15 @@ def is_upload(source: str) -> bool:
 
 def upload(table: SampleTable, data: Data, task: str | None, folder: Location, progress: Progress) -> Upload:
     """Send what `folder` lacks of `table`, which `read_source(data, task)` gave."""
-    digests = {file.sample.path: file.digest for file in scan(table).files}
+    scanned = scan(table)
+    # Of a file that is no image only the problem travels: a table or a link can name any file at all.
+    table = replace(table, samples=[file.sample for file in scanned.files], problems=scanned.problems)
+    digests = {file.sample.path: file.digest for file in scanned.files}
+    digests |= {s.thermal: s.thermal_digest for s in table.samples if s.thermal and s.thermal_digest}
     paths: dict[str, Path] = {}
 
     def name_file(path: Path) -> str:
-        if not (digest := digests.get(path) or _digest_of(path)):
-            return _UNREADABLE
-        paths[name := digest + re.sub(r"[^.\w]", "", path.suffix.lower(), flags=re.ASCII)] = path
+        paths[name := digests[path] + re.sub(r"[^.\w]", "", path.suffix.lower(), flags=re.ASCII)] = path
         return name
 
     text = json.dumps(table, default=lambda value: _tagged(value, name_file))
@@ -89,8 +91,9 @@ def read_upload(data: Data, task: str | None) -> SampleTable:
     source = Location.of(data.source)
     again = "Submit the job again from the machine that has the data, with data.source set to it."
     content = source.read_bytes()
+    altered = InputError(f"{source} is not as it was uploaded. Delete it. {again}")
     if source.path.stem != _digest(content)[:16]:
-        raise InputError(f"{source} is not as it was uploaded. Delete it. {again}")
+        raise altered
     first_line, text = content.splitlines()
     header = json.loads(first_line)
     if header["format"] != FORMAT:
@@ -102,6 +105,8 @@ def read_upload(data: Data, task: str | None) -> SampleTable:
             f"Keep those settings, or else: {again}"
         )
     folder, names = source.parent.parent / _FILES, set(header["files"])
+    if not all(map(_FILE_NAME.fullmatch, names)):  # a key may hold `..`, which would lead out of the cache
+        raise altered
     entries = [entry for entry in folder.files() if entry.path in names]
     if lost := len(names) - len(entries):
         raise InputError(f"{lost:,} of the files of {source} have been removed from {folder}. {again}")
@@ -115,14 +120,6 @@ def _settings(data: Data) -> dict[str, Any]:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]  # as in `scan`
-
-
-def _digest_of(path: Path) -> str | None:
-    """For the files that `scan` does not identify: broken images, and those that accompany an image."""
-    try:
-        return _digest(path.read_bytes())
-    except OSError:
-        return None
 
 
 def _tagged(value: Any, name_file: Callable[[Path], str]) -> Any:
