@@ -12,7 +12,7 @@ import psutil
 import pytest
 import toy
 import yaml
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, log_loss
 from waiting import wait_until
 
 import cropsweep
@@ -181,7 +181,10 @@ def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(
     best = trial.history()[trial.result().best_epoch - 1]
     alone = cropsweep.load(tmp_path / "out", "base").predict(source / "val")
     truth, predicted = [found.image.split("/")[-2] for found in alone], [found.label for found in alone]
-    loss = -np.mean([np.log(found.probabilities[label]) for found, label in zip(alone, truth, strict=True)])
+    # Predictions are calibrated after training, and the epoch's loss was not.
+    raw = np.array([[found.probabilities[name] for name in "abc"] for found in alone], dtype=float)
+    raw **= trial.result().calibration.temperature
+    loss = log_loss(truth, raw / raw.sum(axis=1, keepdims=True))
     assert len(alone) == 21
     assert best.val["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
     assert best.val_loss == pytest.approx(loss, rel=1e-4)
