@@ -1,10 +1,13 @@
 import os
 import secrets
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from seaweed import S3Server
+
+from cropsweep import cli
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +16,21 @@ def private_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("CROPSWEEP_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process and in `tmp_path`: its status, output and complaints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cropsweep", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, *capsys.readouterr()
+
+    return command
 
 
 @pytest.fixture(scope="session")

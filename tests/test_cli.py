@@ -7,23 +7,7 @@ import pytest
 import toy
 import yaml
 
-from cropsweep import cli
 from cropsweep.storage import Location
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["cropsweep", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        printed = capsys.readouterr()
-        return ended.value.code, printed.out, printed.err
-
-    return command
 
 
 def test_help_imports_no_heavy_library():

@@ -73,6 +73,8 @@ def evaluate(
         raise InputError(
             f"{out} is inside the dataset, which is only read. Choose another folder with --out."
         )
+    if Location.of(data.source) in files.values():
+        raise InputError(f"{data.source} is an input, which is only read. Choose another folder with --out.")
     check_free(files.values(), overwrite)
     predictor = load(run, variant, ensemble=ensemble, model_file=model_file)
     with nullcontext(Watcher()) if quiet else Terminal() as watcher:

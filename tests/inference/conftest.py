@@ -1,6 +1,5 @@
 """Each task's tiny model, trained once per session in this process. All the images are synthetic."""
 
-import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,6 @@ import toy
 from PIL import Image
 
 import cropsweep
-from cropsweep import cli
 from cropsweep.cluster import execute
 from cropsweep.demo import tomato
 from cropsweep.reporting import report, results
@@ -119,17 +117,3 @@ def trained(tmp_path_factory):
         return Trained(folder / "data", folder / "out", done.rows, next(folder.glob("own.py"), None))
 
     return trained
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["cropsweep", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, *capsys.readouterr()
-
-    return command

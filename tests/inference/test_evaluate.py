@@ -8,6 +8,11 @@ from PIL import Image
 from sklearn import metrics
 
 import cropsweep
+from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.uploads import upload
+from cropsweep.job import Data
+from cropsweep.reporting import report, results
+from cropsweep.storage import Location
 
 
 def evaluate(run, *arguments, **options):
@@ -76,6 +81,41 @@ def test_intervals_follow_the_groups(trained, tmp_path):
         assert np.ptp(result.intervals["mae"]) / 2 == pytest.approx(
             t * units.std(ddof=1) / len(units) ** 0.5, rel=0.06
         )
+
+
+def test_a_faulty_label_column_is_not_exchanged_for_another(trained, tmp_path):
+    run = trained("regress")
+    site = shutil.copytree(run.data, tmp_path / "site")
+    lines = [f"leaf{number}.png,{'high' if number % 2 else 30},{number}" for number in range(20)]
+    (site / "scores.csv").write_text("\n".join(["image,SPAD,class", *lines]))
+    with pytest.raises(cropsweep.InputError, match="high"):
+        evaluate(run, site / "scores.csv")
+    with pytest.raises(cropsweep.InputError, match="is an input"):
+        evaluate(run, site / "scores.csv", out=site, overwrite=True)
+
+
+def test_a_submitted_run_on_s3_is_evaluated_and_exported(trained, s3_bucket, monkeypatch, tmp_path):
+    pytest.importorskip("onnxruntime")
+    bucket, table = Location.of(s3_bucket), trained("regress").data / "spad.csv"
+    data = Data(source=str(table), image="leaf{id}.png", label="SPAD", group="plot")
+    sent = upload(read_source(data), data, None, bucket / "data", lambda *_: None)
+    job, out = toy.job(table, data=data.model_dump() | {"source": str(sent.source)}), f"{bucket}/out"
+    monkeypatch.setattr(report, "write_report", results.write_results)
+    [row] = cropsweep.run(job, out=out, quiet=True).rows
+
+    monkeypatch.setenv("CROPSWEEP_CACHE", str(tmp_path / "laptop"))
+    for _ in range(2):
+        result = cropsweep.evaluate(out, out=f"{bucket}/scores", quiet=True)
+    assert result.scores["mae"] == pytest.approx(row["mae"], abs=1e-4)
+    assert (bucket / "scores/scores.csv").read_bytes().startswith(b"metric,score")
+    assert len(cropsweep.evaluate(out, table, quiet=True).copies) == 48 - result.images
+    exported = cropsweep.export(out, int8=True)
+    assert exported.int8.float_score == pytest.approx(row["mae"], abs=1e-4)
+    assert len((bucket / "out/export").files()) == 3
+
+    (bucket / "data/by-content" / (bucket / "data/by-content").files()[0].path).delete()
+    with pytest.raises(cropsweep.InputError, match="have been removed"):
+        cropsweep.evaluate(out, quiet=True)
 
 
 def test_objects_of_an_unknown_class_are_named(trained, tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import io
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -154,7 +155,8 @@ def test_a_grader_takes_a_table_or_one_plant(trained, command):
         [printed] = rows_of(command("predict", plants.out, *photo, "--variant", variant, *options)[1])
         assert float(printed["confidence"]) == pytest.approx(recorded.probabilities[0].max(), abs=1e-5)
     status, _, complaints = command("predict", plants.out, plants.data / plant["photo"])
-    assert status == 2 and "needs a thermal image" in complaints
+    assert status == 2 and "needs a thermal image (--thermal" in complaints.splitlines()[-1]
+    assert "read as an image" not in complaints
 
 
 def test_only_its_own_unchanged_files_are_replaced(leaves, command, tmp_path):
@@ -166,6 +168,46 @@ def test_only_its_own_unchanged_files_are_replaced(leaves, command, tmp_path):
     assert "is an input" in command("predict", leaves.out, table, "--out", table, "--overwrite")[2]
     assert command("predict", leaves.out, image, "--out", table, "--overwrite")[0] == 0
     assert len(toy.read_csv(table)) == 1
+
+
+HEADER = "image,label,confidence,p_=x,p_y\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "replaced"),
+    [
+        ("", True),
+        (HEADER, True),
+        (HEADER + "1.jpg,'=x,0.75,0.75,0.25\n2.jpg,y,1.0,0.0,1.0\n", True),
+        (HEADER + "1.jpg,y,0.75,0.75,0.25\n", False),  # a corrected label
+        (HEADER + "1.jpg,z,0.75,0.75,0.25\n", False),
+        (HEADER + "1.jpg,y,1.0,0.0,1.0,check this\n", False),
+        ("image,label,confidence,p_x,note\n", False),
+        ("image,label,confidence\n1.jpg,y,1\n", False),
+        ("image,label\n1.jpg,y\n", False),
+        ("image,value\n1.jpg,31.5\n", False),
+        ("\n", False),
+        ("h\xf6he\n", False),
+    ],
+)
+def test_a_table_from_elsewhere_is_replaced_only_if_it_holds_no_work(
+    leaves, command, tmp_path, content, replaced
+):
+    (table := tmp_path / "p.csv").write_bytes(content.encode("latin-1"))
+    assert command("predict", leaves.out, leaves.data / "a/0.png", "--out", table)[0] == (
+        0 if replaced else 2
+    )
+    assert (table.read_bytes().decode("latin-1") != content) == replaced
+
+
+def test_a_wildcard_may_match_notes_and_a_table_of_the_same_photos(leaves, command, tmp_path):
+    shutil.copy(leaves.data / "a/0.png", tmp_path)
+    (tmp_path / "labels.csv").write_text("image,label\n0.png,a\n")
+    (tmp_path / "notes.txt").write_text("Taken after rain.")
+    status, printed, complaints = command("predict", leaves.out, "0.png", "labels.csv", "notes.txt")
+    assert (status, [row["image"] for row in rows_of(printed)]) == (0, ["0.png"])
+    assert complaints.startswith("Skipped notes.txt")
+    assert command("predict", leaves.out, "labels.csv", "notes.txt")[0] == 2
 
 
 @pytest.mark.parametrize(
@@ -199,19 +241,28 @@ def test_one_image_from_the_command_line_loads_neither_ray_nor_the_compiler(leav
     assert float(row["confidence"]) == pytest.approx(model.predict(image)[0].confidence, abs=1e-5)
 
 
-def test_folders_and_tables_on_s3_are_streamed(leaves, model, s3_bucket, private_cache):
+def test_folders_and_tables_on_s3_are_streamed(leaves, model, s3_bucket, private_cache, monkeypatch):
     bucket, names = Location.of(s3_bucket), ["a/0.png", "b/0.png"]
     for name in names:
         (bucket / f"site/{name}").write_bytes((leaves.data / name).read_bytes())
     (bucket / "site/list.csv").write_bytes(f"file\na/0.png\n{bucket}/site/b/0.png\n{bucket}/x.png\n".encode())
     expected = shares(model.predict([leaves.data / name for name in names]))
     np.testing.assert_allclose(shares(model.predict(f"{bucket}/site")), expected, atol=1e-6)
-    for _ in range(2):
+    for machine in ("first", "first", "second"):
+        monkeypatch.setenv("CROPSWEEP_CACHE", str(private_cache / machine))
         written = cropsweep.predict(leaves.out, f"{bucket}/site/list.csv", f"{bucket}/p.csv", quiet=True)
     assert written.skipped == {f"{bucket}/x.png": "missing"}
     rows = rows_of((bucket / "p.csv").read_bytes().decode())
     assert [float(row["confidence"]) for row in rows] == pytest.approx(expected.max(1), abs=1e-5)
     assert not list(private_cache.rglob("*.png"))
+
+    table, image = bucket / "p.csv", leaves.data / "c/0.png"
+    monkeypatch.setenv("CROPSWEEP_CACHE", str(private_cache / "first"))
+    table.write_bytes(table.read_bytes().replace(b"a/0.png", b"from another machine.png"))
+    assert cropsweep.predict(leaves.out, image, str(table)).images == 1
+    table.write_bytes(re.sub(rb"png,[abc],", b"png,corrected,", table.read_bytes()))
+    with pytest.raises(cropsweep.InputError, match="--overwrite"):
+        cropsweep.predict(leaves.out, image, str(table))
 
 
 def test_a_worker_needs_nothing_of_this_machine(trained, monkeypatch, tmp_path):

@@ -22,6 +22,7 @@ from cropsweep.storage import Location
 OneImage = str | os.PathLike[str] | Image.Image | np.ndarray | bytes
 Images = OneImage | Iterable[OneImage]
 
+_PATHS = (str, os.PathLike, Location)
 _TABLES = (".csv", ".tsv", ".xlsx", ".txt", ".xls", ".ods", ".numbers")
 _REMEDY = "Give image files, folders of images, or a table that names them."
 
@@ -56,7 +57,22 @@ def find_items(given: Images, reading: Reading) -> Iterator[Item]:
         given = [given]  # type: ignore[list-item]
     if not isinstance(given, Iterable):
         raise InputError(f"A {type(given).__name__} is not an image. {_REMEDY}")
-    found = (_items_of(entry, number, reading) for number, entry in enumerate(given, 1))
+    paths = (
+        [str(entry) for entry in given if isinstance(entry, _PATHS)] if isinstance(given, Sequence) else []
+    )
+    # `photos/*` may also match notes, or a table that names the same photos.
+    photos = {Location.of(path) for path in paths if is_image_name(path)}
+
+    def items_of(entry: object, number: int) -> Iterable[Item]:
+        if not (photos and isinstance(entry, _PATHS) and _is_table_or_zip(str(entry))):
+            return _items_of(entry, number, reading)
+        try:
+            named = _at_path(str(entry), reading)
+            return [item for item in named if item.thermal or item.source not in photos]
+        except InputError as error:
+            return [Item(str(entry), problem=str(error).rstrip("."), group=reading.group and "")]
+
+    found = (items_of(entry, number) for number, entry in enumerate(given, 1))
     return chain.from_iterable(list(found) if isinstance(given, Sequence) else found)
 
 
@@ -79,8 +95,12 @@ def with_groups(items: list[Item], samples: list[Sample], group: str | None) -> 
     return [replace(item, group=spelt.get(name, name)) for item, name in zip(items, names, strict=True)]
 
 
+def _is_table_or_zip(path: str) -> bool:
+    return path.lower().endswith((*_TABLES, ".zip")) and Location.of(path).is_file()
+
+
 def _items_of(entry: object, number: int, reading: Reading) -> Iterable[Item]:
-    if isinstance(entry, str | os.PathLike | Location):
+    if isinstance(entry, _PATHS):
         return _at_path(str(entry), reading)
     if reading.group is not None:
         raise InputError("Images in memory have no path or column to take a group from. Give their files.")

@@ -12,6 +12,7 @@ from cropsweep.datasets.facts import Progress
 from cropsweep.datasets.groups import value_key
 from cropsweep.datasets.phrases import counted, listed, quoted
 from cropsweep.datasets.readers import read_source
+from cropsweep.datasets.readers.names import plain
 from cropsweep.datasets.readers.rows import TABLE_SUFFIXES
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.datasets.scan import ImageFile, scan
@@ -44,13 +45,20 @@ class Labelled:
 
 def read_labels(predictor: Predictor, data: Data) -> SampleTable:
     """A table's columns are those of the training table, unless it lacks them or `data` names others."""
+    if is_upload(data.source):  # it holds the table as it was read for training
+        return read_source(data, predictor.task)
     trained, errors = predictor.trained_on, []
     for keys in _INHERITED:
         columns = {key: getattr(data, key) or getattr(trained, key) for key in keys}
         try:
-            return _read(predictor, data.model_copy(update=columns | {"canopy": trained.canopy}))
+            table = _read(predictor, data.model_copy(update=columns | {"canopy": trained.canopy}))
         except InputError as error:
             errors.append(error)
+            continue
+        unused = {plain(name) for sample in table.samples[:1] for name in sample.metadata}
+        if "label" not in keys and not data.label and trained.label and plain(trained.label) in unused:
+            raise errors[-1]  # the labels are there, with a fault: another column must not stand in for them
+        return table
     # A table's fault is told in terms of the training columns. Any other source has no columns.
     raise errors[0 if data.source.lower().endswith(TABLE_SUFFIXES) else -1]
 
@@ -89,8 +97,6 @@ def prepare(predictor: Predictor, table: SampleTable, progress: Progress) -> Lab
 def _read(predictor: Predictor, data: Data) -> SampleTable:
     """A grader is given only what it needs: new plants come without outlines."""
     unneeded = dict.fromkeys({"thermal", "air_temperature", "annotations"} - predictor.needs)
-    if is_upload(data.source):  # it holds the table as it was read for training
-        return read_source(data, predictor.task)
     data = data.model_copy(update=unneeded | {"split": data.split or _UNUSED_SPLIT})
     return read_source(data, "classify" if predictor.task == "grade" and not data.thermal else predictor.task)
 

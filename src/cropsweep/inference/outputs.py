@@ -116,7 +116,9 @@ class Outputs:
                 if add_to_coco:
                     add_to_coco(found)
             if not written.images:
-                raise InputError(f"None of the {len(items):,} file(s) could be read as an image.")
+                what = "graded" if self.task == "grade" else "read as an image"
+                image, cause = next(iter(written.skipped.items()))
+                raise InputError(f"None of the {len(items):,} file(s) could be {what}. {image}: {cause}.")
             if self.grouped:
                 rows_to(self.groups).add(totals.table())
 
@@ -154,12 +156,17 @@ class _OwnFiles:
     ) -> tuple[Prediction, bool]:
         """Also says whether all was written, with no file of the user's in the way."""
         found, (labelme, picture) = named
-        whole = write_labelme(found, labelme) if labelme else True
-        if picture and (whole_picture := is_replaceable(file := Location(f"{picture}.predicted.jpg"))):
-            content = io.BytesIO()
-            found.picture().save(content, "JPEG", quality=90)
-            write_bytes(file, content.getvalue())
-        return found, whole and (not picture or whole_picture)
+        wrote_labelme = not labelme or write_labelme(found, labelme)
+        wrote_picture = not picture or _write_picture(found, Location(f"{picture}.predicted.jpg"))
+        return found, wrote_labelme and wrote_picture
+
+
+def _write_picture(found: Prediction, file: Location) -> bool:
+    if free := is_replaceable(file):
+        content = io.BytesIO()
+        found.picture().save(content, "JPEG", quality=90)
+        write_bytes(file, content.getvalue())
+    return free
 
 
 def _steps(file: Location) -> list[str]:

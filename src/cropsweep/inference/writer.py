@@ -9,22 +9,38 @@ from tempfile import TemporaryDirectory
 from typing import TextIO
 
 from cropsweep.datasets import memo
+from cropsweep.disk import explained
 from cropsweep.errors import InputError
-from cropsweep.spreadsheets import guard
+from cropsweep.spreadsheets import guard, unguard
 from cropsweep.storage import Location
 from cropsweep.tabular import Row
 
 
 def is_replaceable(place: Location) -> bool:
-    """Whether the file is absent, or still exactly as it was written from this machine."""
-    if not place.is_file():
+    """Whether the file is absent, empty, or unchanged since cropsweep wrote it."""
+    if not place.size():
         return True
-    [written] = memo.recall([_key(place)])
-    if written is None or not place.is_remote:
-        return written is not None and written == _digest(place.path)
+    written = None
+    with suppress(InputError, OSError):  # predicting needs no cache
+        [written] = memo.recall([_key(place)])
+    if written is None and not place.name.lower().endswith(".csv"):
+        return False
+    with on_disk(place) as file, explained(file):
+        if written and written == _digest(file):
+            return True
+        # On S3, a file that differs from this machine's record may be another machine's result.
+        return (place.is_remote or not written) and _holds_only_predictions(file)
+
+
+@contextmanager
+def on_disk(place: Location) -> Iterator[Path]:
+    """A file on S3 is fetched for the length of the block."""
+    if not place.is_remote:
+        yield place.path
+        return
     with TemporaryDirectory() as scratch:
-        place.download(Path(scratch, "copy"))
-        return written == _digest(Path(scratch, "copy"))
+        place.download(copy := Path(scratch, place.name))
+        yield copy
 
 
 def check_free(places: Iterable[Location], overwrite: bool) -> None:
@@ -75,6 +91,23 @@ class CsvRows:
                 self._started = True
                 self._writer.writerow(map(guard, row))
             self._writer.writerow(map(guard, row.values()))
+
+
+def _holds_only_predictions(file: Path) -> bool:
+    """For a table that this machine may not have written. A corrected label no longer fits its confidence.
+
+    Only a classifier's columns count: `image,value` could as well be a user's measurements.
+    """
+    with file.open(encoding="utf-8", newline="") as stream, suppress(csv.Error, ValueError):
+        rows = csv.reader(stream)
+        header = next(rows)
+        shares = header[3:]
+        if header[:3] == ["image", "label", "confidence"] and {name[:2] for name in shares} == {"p_"}:
+            return all(
+                len(row) == len(header) and row[2] == row[header.index(f"p_{unguard(row[1])}")]
+                for row in rows
+            )
+    return False
 
 
 def _key(place: Location) -> str:
