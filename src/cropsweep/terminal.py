@@ -36,7 +36,7 @@ class Terminal(Watcher):
         self._console = Console(file=sys.stdout, highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._running: dict[str, _Running] = {}
         self._step: tuple[str, int, int] | None = None
-        self._left = self._ended = 0
+        self._left = self._quick = self._ended = 0
         self._work_ended = 0.0  # in trials, counting only what was trained now
         self._training_since: float | None = None
         # By trial, and None for the steps before training. A trial's first epoch always shows.
@@ -64,8 +64,8 @@ class Terminal(Watcher):
         if done < total:
             self._say_when_piped(None, f"{what}: {done:,} of {total:,}")
 
-    def trials_left(self, count: int) -> None:
-        self._left = count
+    def trials_left(self, count: int, quick: int) -> None:
+        self._left, self._quick = count, quick
 
     def trial_started(self, label: str, settings: TrialSettings) -> None:
         self._running[settings.name] = _Running(label, settings)
@@ -93,7 +93,7 @@ class Terminal(Watcher):
         self._next_line.pop(name, None)
         self._ended += 1
         self._left -= 1
-        self._work_ended += 1 - trial.share(trial.resumed_at)
+        self._work_ended += 0 if trial.settings.grading else 1 - trial.share(trial.resumed_at)
         if result.status == "failed":
             self._console.print(Text(f"{trial.label}: failed. {result.error}", style="red"))
             return
@@ -115,7 +115,9 @@ class Terminal(Watcher):
         done = self._work_ended + under_way - sum(trial.share(trial.resumed_at) for trial in running)
         if not (done and self._training_since):
             return "starting"
-        seconds = (time.monotonic() - self._training_since) / done * max(self._left - under_way, 0)
+        seconds = (
+            (time.monotonic() - self._training_since) / done * max(self._left - self._quick - under_way, 0)
+        )
         return f"about {timedelta(seconds=round(seconds))} left"
 
     def _view(self) -> Group:

@@ -59,6 +59,19 @@ def test_its_options_are_searched(project, trained):
     assert {settings.model.options["width"] for settings in trained} == {3, 5}
 
 
+def test_a_search_over_model_files_follows_their_content_not_their_folder(project, trained):
+    (project / "wide.py").write_text(NET.replace("width=4", "width=9"))
+    with (project / "job.yaml").open("a") as job:
+        job.write("search: {trials: 2, space: {model: ['net.py:build', 'wide.py:build']}}")
+    run(project)
+    moved = Path(shutil.move(project, project.with_name("moved")))
+    run(moved)
+    assert len(trained) == 3
+    (moved / "wide.py").write_text(NET.replace("width=4", "width=8"))
+    run(moved)
+    assert 8 in {settings.model.options["width"] for settings in trained[3:]}
+
+
 def test_loading_runs_no_code_that_this_machine_was_not_given(project, tmp_path, monkeypatch):
     results = run(project)
     image = project / "leaves/a/0.png"

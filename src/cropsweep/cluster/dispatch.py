@@ -64,7 +64,7 @@ class Dispatcher:
                 del self._idle[crew]
                 self._answer(crew, None)
         # Crews that wait for a node are the demand that the autoscaler sees.
-        startable = len(self._ready) + (0 if self._blocked else self._study.search_trials_left)
+        startable = len(self._ready) + (0 if self._blocked else self._study.trials_unlocked)
         while len(self._starting) < min(startable, self._allotment.trials_at_once - len(self._busy)):
             self._starting.add(crew := next(self._numbers))
             self._hire(crew)

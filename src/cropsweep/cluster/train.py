@@ -32,7 +32,12 @@ def run_on_workers(work: Callable[[], None], allotment: Allotment, scratch: Path
             },
         ),
         # Checkpoints go to OUT through the loop. Only Ray Train's controller, on this node, writes here.
-        run_config=ray.train.RunConfig(name=name, storage_path=str(scratch)),
+        run_config=ray.train.RunConfig(
+            name=name,
+            storage_path=str(scratch),
+            # The dispatcher resumes a lost trial. A group that Ray Train restarted would ask for another.
+            failure_config=ray.train.FailureConfig(max_preemption_failures=0),
+        ),
     ).fit()
 
 

@@ -20,7 +20,9 @@ from ray.tune.search import Searcher
 from cropsweep.cluster.capacity import Allotment
 from cropsweep.cluster.mailbox import DriverLine
 from cropsweep.cluster.node_types import HEAD
+from cropsweep.errors import Unavailable
 
+_WAITING_BYTES = 2 * 10**9  # with the controller that Ray Train starts beside it
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # trials write their own history and events
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C stops at once: every epoch is already saved
@@ -62,8 +64,7 @@ def hiring(
 
     share: dict[str, float] = {"CPU": allotment.cpus, "GPU": allotment.gpus}
     if allotment.workers > 1:
-        # This process only waits for Ray Train. It needs no core, but a node that is not taken away.
-        share = {_own_node(): 0.001}
+        share = _room_to_wait()
     vacancies = _Vacancies()
     tuner = ray.tune.Tuner(
         ray.tune.with_resources(crew, ray.tune.PlacementGroupFactory([share])),
@@ -85,6 +86,7 @@ def hiring(
         def check() -> None:
             if fitting.done():
                 fitting.result()
+                raise Unavailable("Ray Tune ended before the study did. Run again to resume.")
 
         try:
             yield vacancies.crews.put, check
@@ -93,10 +95,12 @@ def hiring(
             vacancies.is_closed = True
 
 
-def _own_node() -> str:
+def _room_to_wait() -> dict[str, float]:
+    """A process that waits for Ray Train needs no core, but memory, on a node that is not taken away."""
     here = ray.get_runtime_context().get_node_id()
     resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
-    return HEAD if HEAD in resources else next(name for name in resources if name.startswith("node:"))
+    node = HEAD if HEAD in resources else next(name for name in resources if name.startswith("node:"))
+    return {node: 0.001, "memory": min(_WAITING_BYTES, int(resources.get("memory", 0)))}
 
 
 class _Vacancies(Searcher):

@@ -61,7 +61,7 @@ class Planner:
 
     def __init__(self, loaded: LoadedJob, device: Device, progress: Progress, pack: bool = True) -> None:
         self._progress, self._accelerated = progress, device != "cpu"
-        self._model_digest = cache(own.trust)
+        self.model_digest = cache(own.trust)
         self.variants = list_variants(loaded.job)
         table, self._task, self._tree = read_and_check(loaded, device)
         self._budget = budget = defaults.budget(self._task, device)
@@ -92,7 +92,7 @@ class Planner:
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
         job = defaults.with_task_augment(variant_job(self._tree, variant, searched), self._task)
         # A model's file is read once, so that editing it during a run cannot mix two versions in one study.
-        return job.model_copy(update={"model": own.pinned(job.model, self._model_digest)})
+        return job.model_copy(update={"model": own.pinned(job.model, self.model_digest)})
 
     def settings(self, job: Job, seed: int, fold: int, search: str | None = None) -> TrialSettings:
         """A final trial or, given a ledger's name, a trial of that search."""

@@ -36,6 +36,7 @@ class Search:
         self._metric, self._seed = unsearched.train.metric, unsearched.seed
         self._better = max if higher_is_better(self._metric) else min
         self.ledger = run.ledger(name) or Ledger(name=name, space=space)
+        _follow_moved_files(self.ledger, space)
         self._distributions = distributions(space)
         self._open: dict[str, tuple[Suggestion, optuna.Trial, TrialSettings]] = {}
         self._interrupted: list[TrialSettings] = []
@@ -193,3 +194,12 @@ class Search:
     def _tell(self, trial: optuna.Trial, suggestion: Suggestion) -> None:
         score = suggestion.score if suggestion.status == "done" else None
         self._study.tell(trial, score, state=_STATES[suggestion.status])
+
+
+def _follow_moved_files(ledger: Ledger, space: Space) -> None:
+    """A search knows the model files among its choices by their content, so their paths may have changed."""
+    for key, choices in space.items():
+        if isinstance(choices, list) and choices != ledger.space[key]:
+            for suggestion in ledger.suggestions:
+                suggestion.values[key] = choices[ledger.space[key].index(suggestion.values[key])]
+            ledger.space[key] = choices

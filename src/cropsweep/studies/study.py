@@ -32,6 +32,11 @@ class Study(StudyPlan):
         return self.search_trials_left + finals + len(self._running)
 
     @property
+    def trials_unlocked(self) -> int:
+        """Those not handed out yet that wait for no search's winner."""
+        return self.search_trials_left + len(self._queue)
+
+    @property
     def is_lone(self) -> bool:
         """Whether at most one network is left to train. Graders fit in moments."""
         return not self.waiting and sum(not settings.grading for settings in self._queue.settings) <= 1
@@ -56,7 +61,7 @@ class Study(StudyPlan):
         for search in self.searches.values():
             search.save()
         self._publish()
-        self._watcher.trials_left(self.trials_left)
+        self._tell_left()
 
     def next_order(self) -> TrialOrder | None:
         """A trial that can start now. None means that running trials must finish first, or that all have."""
@@ -115,7 +120,11 @@ class Study(StudyPlan):
             for search in {branch.search for branch in unlocked if branch.search}:
                 search.save()
             self._publish()
-        self._watcher.trials_left(self.trials_left)
+        self._tell_left()
+
+    def _tell_left(self) -> None:
+        graders = sum(bool(settings.grading) for settings in self._queue.settings) if self.parents else 0
+        self._watcher.trials_left(self.trials_left, graders)
 
     def _publish(self) -> None:
         planner = self._planner

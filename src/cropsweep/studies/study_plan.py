@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from cropsweep.job_file import with_model_paths
 from cropsweep.records import PlannedParent, PlannedSearch, PlannedTrial, TrialSettings, Variant
 from cropsweep.runs import Run
 from cropsweep.studies.plan import Planner, fingerprint
@@ -63,7 +64,8 @@ class StudyPlan:
         if not space:
             return None
         # The budget is left out, so that raising it extends the same search.
-        name = fingerprint(unsearched.fingerprint, space, job.search.prune)[:12]
+        choices = with_model_paths(space, planner.model_digest)
+        name = fingerprint(unsearched.fingerprint, choices, job.search.prune)[:12]
         settings_for = partial(self._search_settings, variant, fold, name)
         self._to_check += [settings_for(values) for values in extremes(space)]
         if name not in self.searches:
