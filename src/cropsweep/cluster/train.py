@@ -36,7 +36,7 @@ def run_on_workers(work: Callable[[], None], allotment: Allotment, scratch: Path
             name=name,
             storage_path=str(scratch),
             # The dispatcher resumes a lost trial. A group that Ray Train restarted would ask for another.
-            failure_config=ray.train.FailureConfig(max_preemption_failures=0),
+            failure_config=ray.train.FailureConfig(max_preemption_failures=0),  # type: ignore[call-arg]
         ),
     ).fit()
 

@@ -13,8 +13,8 @@ class Watcher:
     def progress(self, what: str, done: int, total: int) -> None:
         """A step through the images, before training."""
 
-    def trials_left(self, count: int) -> None:
-        """How many trials have yet to finish, running ones included."""
+    def trials_left(self, count: int, quick: int) -> None:
+        """How many trials have yet to finish, running ones included. `quick` of them are graders."""
 
     def trial_started(self, label: str, settings: TrialSettings) -> None:
         """The trial was handed to a worker."""
