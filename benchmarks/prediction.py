@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 import cropsweep
-from cropsweep.datasets.images import list_images
+from cropsweep.images import list_images
 from cropsweep.training.device import device_name
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from cropsweep.storage import Location
 from cropsweep.studies.announce import announce_data, describe_settings
 from cropsweep.studies.watcher import Watcher
 from cropsweep.tabular import Table
+from cropsweep.terminal import watching
 
 if TYPE_CHECKING:
     from cropsweep.cluster.capacity import Allotment
@@ -71,7 +71,7 @@ def run(
     from cropsweep.cluster.capacity import allot
     from cropsweep.cluster.shared_out import check_shared
 
-    with cache.holding(), capacity_in_use() as capacity, _watching(quiet) as watcher:
+    with cache.holding(), capacity_in_use() as capacity, watching(quiet) as watcher:
         allotment = allot(loaded.job.resources, capacity)
         check_shared(folder.location, capacity)
 
@@ -108,7 +108,7 @@ def plan(
     from cropsweep.cluster.capacity import allot
     from cropsweep.studies.study import Study
 
-    with cache.holding(), capacity_in_use() as capacity, _watching(quiet) as watcher:
+    with cache.holding(), capacity_in_use() as capacity, watching(quiet) as watcher:
         planner = _planner(loaded, allot(loaded.job.resources, capacity), watcher, pack=False)
         study = Study(planner, folder, watcher)
         watcher.say(f"Base: {describe_settings(study.base)}.")
@@ -139,7 +139,7 @@ def audit(
     from cropsweep.datasets.readers import read_source
     from cropsweep.datasets.scan import scan
 
-    with cache.holding(), _watching(quiet) as watcher:
+    with cache.holding(), watching(quiet) as watcher:
         data = loaded.job.data
         scanned = scan(read_source(data, loaded.job.task))
         found = auditing.audit(scanned, data, loaded.job.repeat.folds, None, watcher.progress)
@@ -178,12 +178,6 @@ def _writable(out: Out, loaded: LoadedJob, writes: bool = True) -> Run:
     folder = Run(out)
     check_out(folder, Location.of(loaded.job.data.source), writes)
     return folder
-
-
-def _watching(quiet: bool) -> AbstractContextManager[Watcher]:
-    from cropsweep.terminal import Terminal
-
-    return nullcontext(Watcher()) if quiet else Terminal()
 
 
 def _planner(loaded: LoadedJob, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,9 +26,8 @@ from cropsweep.reporting.statistics import Estimate, group_draws, interval
 from cropsweep.reporting.wording import MEASURES
 from cropsweep.runs import Run
 from cropsweep.storage import Location
-from cropsweep.studies.watcher import Watcher
 from cropsweep.tabular import Table
-from cropsweep.terminal import Terminal
+from cropsweep.terminal import watching
 
 _SETTINGS = [f"data.{key}" for key in ("image", "label", "group", "thermal", "air_temperature")]
 # Each table of a result, and its file in `out`.
@@ -77,7 +76,7 @@ def evaluate(
         raise InputError(f"{data.source} is an input, which is only read. Choose another folder with --out.")
     check_free(files.values(), overwrite)
     predictor = load(run, variant, ensemble=ensemble, model_file=model_file)
-    with nullcontext(Watcher()) if quiet else Terminal() as watcher:
+    with watching(quiet) as watcher:
         result = (_on_test_images if own_test else _on_new_images)(folder, predictor, data, watcher.progress)
     for name, file in files.items():
         if rows := getattr(result, name):

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -134,3 +135,7 @@ class Terminal(Watcher):
             )
         summary = f"{self._ended} of {self._ended + self._left} trials; {self._time_left()}"
         return Group(bars, *([Text(summary, style="bold")] if self._left else []))
+
+
+def watching(quiet: bool) -> AbstractContextManager[Watcher]:
+    return nullcontext(Watcher()) if quiet else Terminal()

@@ -7,7 +7,8 @@ import pytest
 from audited import audit_of, parts_of, picture, save, write_folders, write_table
 from PIL import Image, ImageEnhance, ImageOps
 
-from cropsweep.datasets import copies, images
+from cropsweep import images
+from cropsweep.datasets import copies
 from cropsweep.datasets.audit import audit
 from cropsweep.datasets.facts import recall_thumbnails
 from cropsweep.datasets.pack import Pack

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from cropsweep.datasets import images
-from cropsweep.datasets.images import UnreadableImage, decode, fit, list_images, load_fitted, upright_size
+from cropsweep import images
+from cropsweep.images import UnreadableImage, decode, fit, list_images, load_fitted, upright_size
 
 
 def noise(height=24, width=40, dtype=np.uint8, top=256):

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 from pycocotools import mask as reference
 
-from cropsweep.datasets.images import decode
 from cropsweep.datasets.readers import read_source
 from cropsweep.errors import InputError
+from cropsweep.images import decode
 from cropsweep.job import Data
 
 WIDTH, HEIGHT = 80, 40

@@ -4,10 +4,10 @@ import zipfile
 import pytest
 
 from cropsweep.datasets import sources
-from cropsweep.datasets.images import list_files
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.sources import local_source
 from cropsweep.errors import InputError
+from cropsweep.images import list_files
 from cropsweep.job import Data
 from cropsweep.storage import Location
 

@@ -6,8 +6,8 @@ import yaml
 from toy import QUICK, class_folders
 
 import cropsweep
+from cropsweep.models.tensors import load_tensors, save_tensors
 from cropsweep.runs import Run
-from cropsweep.training.weights import load_tensors, save_tensors
 
 NET = """
 from dataclasses import dataclass

@@ -10,6 +10,7 @@ from torch import nn
 from cropsweep.job import Model, Train
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.registry import ModelFacts
+from cropsweep.models.tensors import snapshot
 from cropsweep.records import Preprocessing, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.studies.defaults import resolve_train
@@ -18,7 +19,6 @@ from cropsweep.tasks.task import Examples
 from cropsweep.training import loop as loop_module
 from cropsweep.training.device import Hardware
 from cropsweep.training.loop import Diverged, Loop
-from cropsweep.training.weights import snapshot
 
 needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 TWO_STAGES = [{"epochs": 3, "unfreeze": 0}, {"epochs": 2, "lr": 0.002}]

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import tempfile
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from cropsweep.runs import Run
 from cropsweep.storage import Location, shared_folder
 from cropsweep.studies.variants import list_variants, variant_job
 from cropsweep.studies.watcher import Watcher
-from cropsweep.terminal import Terminal
+from cropsweep.terminal import watching
 
 _CHECK_SECONDS = 180
 
@@ -58,7 +57,7 @@ def submit(
     check_out(run, source)
     submit_check.check_source(source)
 
-    with tempfile.TemporaryDirectory() as scratch, nullcontext(Watcher()) if quiet else Terminal() as watcher:
+    with tempfile.TemporaryDirectory() as scratch, watching(quiet) as watcher:
         folder = Path(scratch)
         submit_files.add_code(folder)
         tree = submit_files.add_models(folder, loaded.tree)

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from cropsweep.datasets import copies, images, memo
+from cropsweep import images
+from cropsweep.datasets import copies, memo
 from cropsweep.datasets.parallel import map_in_threads
 from cropsweep.datasets.scan import ImageFile, stamp_of
 from cropsweep.errors import InputError

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cropsweep.datasets import images, memo
+from cropsweep import images
+from cropsweep.datasets import memo
 from cropsweep.datasets.parallel import map_in_threads
 from cropsweep.datasets.phrases import listed
 from cropsweep.datasets.samples import Sample, SampleTable

@@ -15,8 +15,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from cropsweep import cache
-from cropsweep.datasets.images import is_image_name, is_junk, list_files
 from cropsweep.errors import InputError, suggest
+from cropsweep.images import is_image_name, is_junk, list_files
 from cropsweep.s3 import S3Object
 from cropsweep.storage import FileEntry, Location, cache_folder, whole_file
 from cropsweep.threads import in_parallel

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cropsweep.datasets.images import decode, fit
 from cropsweep.errors import InputError
+from cropsweep.images import decode, fit
 from cropsweep.inference.in_memory import decodable
 from cropsweep.inference.predictions import Prediction
 from cropsweep.tasks.heatmaps import overlay

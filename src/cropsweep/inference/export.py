@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from cropsweep.datasets import tiles
-from cropsweep.datasets.images import load_fitted
 from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.errors import InputError
+from cropsweep.images import load_fitted
 from cropsweep.inference import labelled as labels
 from cropsweep.inference.description import describe
 from cropsweep.inference.loading import load, task_of

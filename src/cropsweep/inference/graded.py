@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.images import UnreadableImage
 from cropsweep.errors import InputError
+from cropsweep.images import UnreadableImage
 from cropsweep.inference.grading import Grader
 from cropsweep.inference.in_memory import as_file
 from cropsweep.inference.inputs import Item

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from cropsweep.datasets import thermal as thermal_features
-from cropsweep.datasets.images import load_fitted
 from cropsweep.errors import InputError
+from cropsweep.images import load_fitted
 from cropsweep.inference.saved import SavedModel
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.sensors.thermal import AIR_DIFFERENCE, check_air

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from cropsweep.datasets.images import UnreadableImage, decode
 from cropsweep.errors import InputError
+from cropsweep.images import UnreadableImage, decode
 from cropsweep.inference.predictions import Source
 from cropsweep.storage import Location
 

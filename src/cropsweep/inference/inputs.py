@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cropsweep.datasets.images import UnreadableImage, is_image_name, is_junk, list_files
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError
+from cropsweep.images import UnreadableImage, is_image_name, is_junk, list_files
 from cropsweep.inference.in_memory import as_source
 from cropsweep.inference.predictions import Source
 from cropsweep.job import Data

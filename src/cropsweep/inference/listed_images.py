@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cropsweep.datasets.images import is_image_name, is_junk
 from cropsweep.datasets.readers.files import SourceFiles
 from cropsweep.datasets.readers.label_table import cell_reader, image_cells
 from cropsweep.datasets.readers.rows import Rows
 from cropsweep.datasets.samples import Sample
 from cropsweep.datasets.sources import dataset_folder
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name, is_junk
 from cropsweep.inference.inputs import Item, Reading, with_groups
 from cropsweep.job import Data
 from cropsweep.storage import S3_SCHEME, Location

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cropsweep.datasets.images import fit, load_fitted, upright_size
 from cropsweep.datasets.objects import Objects
 from cropsweep.datasets.preprocess import Preprocessor
+from cropsweep.images import fit, load_fitted, upright_size
 from cropsweep.inference.in_memory import decodable
 from cropsweep.inference.inputs import Item
 from cropsweep.inference.predictions import Found, Prediction

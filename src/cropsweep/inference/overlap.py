@@ -9,11 +9,11 @@ from cropsweep.datasets import copies
 from cropsweep.datasets.audit import usable_files
 from cropsweep.datasets.facts import Progress, recall_signatures, recall_thumbnails
 from cropsweep.datasets.groups import Link, link_equal, merge
-from cropsweep.datasets.images import decode
 from cropsweep.datasets.parallel import map_in_threads
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import ImageFile, scan
 from cropsweep.errors import InputError
+from cropsweep.images import decode
 from cropsweep.records import TrialSettings
 from cropsweep.runs import Run, SeenImage
 from cropsweep.storage import Location

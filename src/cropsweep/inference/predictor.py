@@ -11,9 +11,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from cropsweep.datasets.images import UnreadableImage
 from cropsweep.datasets.parallel import MOST_THREADS
 from cropsweep.errors import InputError
+from cropsweep.images import UnreadableImage
 from cropsweep.inference.inputs import Images, Item, Reading, find_items
 from cropsweep.inference.predictions import Prediction, Predictions
 from cropsweep.job import Data

@@ -4,10 +4,10 @@ import torch
 
 from cropsweep.models import registry
 from cropsweep.models.placement import placed
+from cropsweep.models.tensors import load_tensors
 from cropsweep.records import Calibration, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.training.device import Hardware, best_device
-from cropsweep.training.weights import load_tensors
 
 
 class SavedModel:

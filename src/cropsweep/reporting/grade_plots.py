@@ -29,7 +29,12 @@ def features(
     left.barh(rows, correlations, height=0.65, color=colours)
     left.axvline(0, color=GREY, lw=0.8)
     left.set_yticks(rows, names)
-    left.set(xlabel="Correlation with the grade", xlim=(-1, 1), ylim=(len(names) - 0.4, -0.6))
+    left.set(
+        xlabel="Correlation with the grade",
+        xlim=(-1, 1),
+        xticks=[-1, -0.5, 0, 0.5, 1],
+        ylim=(len(names) - 0.4, -0.6),
+    )
     right.barh(rows, [100 * share for share in contributions], height=0.65, color=colours)
     right.set(xlabel="Contribution within its source (%)", xlim=(0, None))
     right.tick_params(axis="y", length=0)

@@ -38,7 +38,7 @@ class Measure:
         decimals = 1 if self.percent else 3
         if self.limits[1] == math.inf and value:  # in the label's units, which may be of any size
             decimals = min(
-                12, max(decimals if abs(value) < 10 else 1, 2 - math.floor(math.log10(abs(value))))
+                12, max(decimals if abs(value) < 10 else 1, 1 - math.floor(math.log10(abs(value))))
             )
         return f"{value * self.scale:{sign}z.{decimals}f}"
 
@@ -81,7 +81,7 @@ def amount(value: float) -> str:
     """About three significant digits, never with an exponent."""
     if not math.isfinite(value):
         return MISSING
-    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+    return f"{value:.{max(0, 1 - math.floor(math.log10(abs(value)))) if value else 0}f}"
 
 
 def listing(items: Sequence[str], most: int | None = None) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from cropsweep.datasets.images import is_junk
 from cropsweep.errors import InputError
+from cropsweep.images import is_junk
 from cropsweep.storage import Location
 
 Place = str | os.PathLike[str] | Location

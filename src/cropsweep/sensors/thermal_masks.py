@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
-from cropsweep.datasets.images import IMAGE_SUFFIXES, UnreadableImage, decode
 from cropsweep.errors import InputError
+from cropsweep.images import IMAGE_SUFFIXES, UnreadableImage, decode
 from cropsweep.sensors.sensor_files import list_folder
 from cropsweep.sensors.thermal_files import SUFFIXES
 from cropsweep.storage import Location

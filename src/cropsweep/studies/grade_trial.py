@@ -8,6 +8,7 @@ import torch
 from cropsweep.datasets.pack import Pack
 from cropsweep.errors import InputError
 from cropsweep.inference.grading import Segmenter
+from cropsweep.models.tensors import load_tensors, save_tensors
 from cropsweep.records import Calibration, Scores, TrialResult
 from cropsweep.runs import Predictions, Run, TrialFolder
 from cropsweep.studies.grade_plan import Count, GradeOrder
@@ -16,7 +17,6 @@ from cropsweep.tasks.class_metrics import confusion, scores
 from cropsweep.tasks.grade import Columns, fit_grader
 from cropsweep.tasks.symptoms import symptom_features
 from cropsweep.training.team import Team
-from cropsweep.training.weights import load_tensors, save_tensors
 
 
 def grade(

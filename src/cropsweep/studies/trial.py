@@ -15,6 +15,7 @@ from cropsweep.errors import ClaimLost, InputError, Unavailable
 from cropsweep.models import own, registry
 from cropsweep.models.cost import measure
 from cropsweep.models.placement import placed
+from cropsweep.models.tensors import save_tensors, snapshot
 from cropsweep.records import TrialResult, TrialSettings
 from cropsweep.runs import Run, TrialFolder
 from cropsweep.studies.events import EventLog
@@ -29,7 +30,6 @@ from cropsweep.training.background import Background
 from cropsweep.training.checkpoints import Checkpoints
 from cropsweep.training.device import Hardware, device_name
 from cropsweep.training.loop import Diverged, Loop, Outcome
-from cropsweep.training.weights import save_tensors, snapshot
 
 # Besides torch's own class, these are how CUDA's libraries, Metal and the CPU's allocator say it.
 _OUT_OF_MEMORY = ("out of memory", "alloc_failed", "can't allocate memory", "not enough memory", "bad_alloc")

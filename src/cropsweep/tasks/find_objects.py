@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from cropsweep.datasets import masks
 from cropsweep.datasets.batches import Batch
-from cropsweep.datasets.images import fit
 from cropsweep.datasets.object_batches import ObjectBatches
 from cropsweep.datasets.objects import Objects
 from cropsweep.datasets.preprocess import Preprocessor
+from cropsweep.images import fit
 from cropsweep.records import Calibration, Scores
 from cropsweep.runs import TrialFolder
 from cropsweep.tasks import object_metrics

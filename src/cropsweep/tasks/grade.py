@@ -11,10 +11,10 @@ import torch
 from scipy.special import softmax
 
 from cropsweep.models.graders import METHODS, Arrays, Training
+from cropsweep.models.tensors import load_tensors, save_tensors
 from cropsweep.records import Feature, TrialSettings
 from cropsweep.storage import Location
 from cropsweep.tasks.classify import fit_temperature
-from cropsweep.training.weights import load_tensors, save_tensors
 
 Columns = Mapping[str, np.ndarray]  # a value per plant, by the feature's name
 

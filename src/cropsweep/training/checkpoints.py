@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from cropsweep.models.tensors import Damaged, Tensors, load_tensors, save_tensors, snapshot
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
 from cropsweep.training.background import Background
-from cropsweep.training.weights import Damaged, Tensors, load_tensors, save_tensors, snapshot
 
 
 @dataclass

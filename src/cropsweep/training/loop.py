@@ -16,6 +16,7 @@ from cropsweep.datasets.batches import Batch, ImageBatches, epoch_order
 from cropsweep.job import Stage, Train
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.freezing import set_trainable, train_mode
+from cropsweep.models.tensors import snapshot
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
 from cropsweep.tasks.table import higher_is_better
@@ -26,7 +27,6 @@ from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
 from cropsweep.training.optimizers import make_optimizer, rate_factor
 from cropsweep.training.team import Team
-from cropsweep.training.weights import snapshot
 
 
 class Diverged(ArithmeticError):

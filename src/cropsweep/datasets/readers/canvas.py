@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.images import MAX_PIXELS, exif_orientation, turn_upright, upright_size
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.names import tidy
 from cropsweep.datasets.samples import Shape
 from cropsweep.errors import InputError
+from cropsweep.images import MAX_PIXELS, exif_orientation, turn_upright, upright_size
 
 
 @dataclass

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cropsweep.datasets.images import UnreadableImage
 from cropsweep.datasets.readers.files import SourceFiles, stem_of
 from cropsweep.datasets.readers.names import natural_order, plain
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.errors import InputError
+from cropsweep.images import UnreadableImage
 from cropsweep.records import Problem
 
 _HELD_OUT_RANK = {None: 0, "train": 1, "val": 2, "test": 3}

@@ -12,10 +12,10 @@ from itertools import product, takewhile
 from pathlib import Path
 from typing import Any
 
-from cropsweep.datasets.images import is_image_name, list_files
 from cropsweep.datasets.readers.names import part_in_path, tidy
 from cropsweep.datasets.sources import dataset_folder
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name, list_files
 from cropsweep.storage import Location
 
 _MASK_FOLDER = re.compile(r"(.*[_ -])?masks?|segmentation(class|object).*")

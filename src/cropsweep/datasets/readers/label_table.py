@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles, stem_of
 from cropsweep.datasets.readers.names import (
@@ -22,6 +21,7 @@ from cropsweep.datasets.readers.names import (
 from cropsweep.datasets.readers.rows import TABLE_SUFFIXES, Rows, read_rows
 from cropsweep.datasets.samples import Part, Sample, SampleTable
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name
 from cropsweep.job import Data
 
 _IMAGE_COLUMNS = (

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.images import MAX_PIXELS, decode
 from cropsweep.datasets.readers.canvas import Canvas, Drawing, as_points, canvas_of, encode_mask, place
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles, read_bytes, read_json
 from cropsweep.datasets.readers.names import part_in_path
 from cropsweep.datasets.samples import Sample, SampleTable
+from cropsweep.images import MAX_PIXELS, decode
 from cropsweep.job import Data
 from cropsweep.storage import cache_folder, whole_file
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from PIL import Image
 
-from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers import coco, label_table, labelme
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles
@@ -23,6 +22,7 @@ from cropsweep.datasets.scan import stamp_of
 from cropsweep.datasets.sources import local_source
 from cropsweep.datasets.thermal import REVISION, measure_all, picture_of
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name
 from cropsweep.job import Canopy, Data
 from cropsweep.sensors.thermal import check_air
 from cropsweep.storage import cache_folder, whole_file

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from cropsweep.datasets.images import is_image_name
 from cropsweep.datasets.readers.canvas import Drawing, as_points, canvas_of, place
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles, read_bytes, read_text, stem_of
 from cropsweep.datasets.readers.names import part_in_path, part_named, tidy
 from cropsweep.datasets.samples import Part, Sample, SampleTable
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name
 from cropsweep.job import Data
 
 _ROOT_TAG = re.compile(rb"<(\w+:)?annotation[\s>]")

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from cropsweep.datasets.images import is_image_name, list_files
 from cropsweep.datasets.readers.canvas import Canvas, Drawing, as_points, place
 from cropsweep.datasets.readers.collect import Collector
 from cropsweep.datasets.readers.files import SourceFiles, read_bytes, read_text, stem_of
 from cropsweep.datasets.readers.names import part_in_path, part_named, tidy
 from cropsweep.datasets.samples import Part, Sample, SampleTable
 from cropsweep.errors import InputError
+from cropsweep.images import is_image_name, list_files
 from cropsweep.job import Data
 
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
