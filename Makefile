@@ -17,7 +17,7 @@ test-slow: $(VENV)/installed
 
 # Uses the Python at hand, which needs neither Ray nor an installed cropsweep.
 test-gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training
+	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training tests/models/test_detectors.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
