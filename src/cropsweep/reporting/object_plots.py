@@ -75,7 +75,14 @@ def side_by_side(
         axes.add_collection(PolyCollection(outlines, fc="none", ec=inks, linestyles=dashes, lw=0.8))
         swatches = [Patch(fc=_INKS[label % len(_INKS)], ec="black", lw=0.4) for label in shown]
         legend_below(figure, swatches, [classes[label] for label in shown], 3)
-    axes.set_yticks((np.arange(len(names)) + 0.5) * cell[1], [textwrap.fill(name, 16) for name in names])
+    axes.set_yticks((np.arange(len(names)) + 0.5) * cell[1], list(map(_wrapped, names)))
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+
+
+def _wrapped(name: str) -> str:
+    """An ablation's name breaks between its key and its value."""
+    return "\n".join(
+        textwrap.fill(part, 18, break_on_hyphens=False) for part in name.replace("=", "=\n").splitlines()
+    )

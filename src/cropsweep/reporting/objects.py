@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from cropsweep.reporting import object_plots, plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.task_report import TaskReport
-from cropsweep.reporting.wording import MEASURES, Measure, amount, listing
+from cropsweep.reporting.wording import MEASURES, MISSING, Measure, amount, listing
 from cropsweep.tasks import object_metrics
 from cropsweep.tasks.matching import from_table
 
@@ -95,6 +96,8 @@ class ObjectReport(TaskReport):
             "Each threshold gives its model the best F1 on validation data. Frames/s is for one image at a "
             "time, or one tile, on the trial's device, without decoding the file."
         ]
+        if all(row[-1] == MISSING for row in rows):  # every test image has objects
+            header, rows = header[:-1], [row[:-1] for row in rows]
         return Table("operating", "Thresholds and speed", header, rows, notes=notes)
 
     def _false_alarms(self, entry: Entry) -> str:
@@ -204,5 +207,6 @@ class ObjectReport(TaskReport):
 
     def _pages(self, size: int) -> list[tuple[str, list[Entry]]]:
         """The variants, as many at a time as a figure has room for, with a suffix for its name."""
+        size = math.ceil(len(self.shown) / math.ceil(len(self.shown) / size))  # evenly filled
         starts = range(0, len(self.shown), size)
         return [(f"-{start // size + 1}" * bool(start), self.shown[start : start + size]) for start in starts]

@@ -81,7 +81,7 @@ def amount(value: float) -> str:
     """About three significant digits, never with an exponent."""
     if not math.isfinite(value):
         return MISSING
-    return f"{value:.{max(0, 1 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
 
 
 def listing(items: Sequence[str], most: int | None = None) -> str:

@@ -181,7 +181,7 @@ class Planner:
         )
 
     def test_images(self, settings: TrialSettings) -> list[str]:
-        return [self.audit.samples[row].image for row in self.audit.split(settings.fold, "remove").test]
+        return [self.audit.samples[row].image for row in self.audit.split(settings.fold, settings.leaks).test]
 
     def _label_scale(self, fold: int, leaks: Leaks) -> tuple[float, float] | None:
         if self.audit.task != "regress":
