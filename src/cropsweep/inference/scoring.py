@@ -21,7 +21,7 @@ from cropsweep.inference.predictor import Predictor
 from cropsweep.storage import Location
 from cropsweep.tabular import Row
 from cropsweep.tasks import class_metrics, value_metrics
-from cropsweep.tasks.table import build_task
+from cropsweep.tasks.table import TASKS, build_task
 from cropsweep.tasks.task import Examples
 
 
@@ -120,7 +120,7 @@ def _of_values(measured: np.ndarray, predicted: np.ndarray) -> Scored:
 def _of_objects(matches: np.ndarray, images: int, predictor: Predictor) -> Scored:
     from cropsweep.tasks.object_metrics import metric_names, scores, weighted
 
-    kind = "mask" if predictor.task == "segment" else "box"
+    kind = TASKS[predictor.task].overlap
 
     def resample(groups: np.ndarray, draws: np.ndarray) -> dict[str, np.ndarray]:
         return {metric: weighted(metric, matches, kind, draws[:, groups]) for metric in metric_names(kind)}

@@ -17,6 +17,7 @@ from cropsweep.reporting.task_report import TaskReport
 from cropsweep.reporting.wording import MEASURES, MISSING, Measure, amount, listing
 from cropsweep.tasks import object_metrics
 from cropsweep.tasks.matching import from_table
+from cropsweep.tasks.table import TASKS
 
 MOST_CURVES = 11  # classes; one more panel is their mean
 EXAMPLES, MOST_ROWS, MOST_DRAWN = 5, 8, 60
@@ -38,7 +39,7 @@ class ObjectReport(TaskReport):
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         self._classes = study.manifest.classes
-        self._kind = "mask" if study.task == "segment" else "box"
+        self._kind = TASKS[study.task].overlap
         self._finds = {e.identity: [self._read(e, names) for names in e.seeds.values()] for e in self.shown}
 
     def scores(

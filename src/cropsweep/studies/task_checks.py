@@ -68,7 +68,7 @@ def check_suits_task(job: Job, task: str) -> None:
 
 def check_objects_in_every_part(audit: Audit) -> None:
     """Without a true object, average precision is not defined."""
-    if not TASKS[audit.task].has_objects:
+    if not audit.has_objects:
         return
     for fold in range(audit.folds):
         split = audit.split(fold, audit.data.leaks)

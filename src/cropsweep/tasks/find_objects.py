@@ -21,6 +21,7 @@ from cropsweep.tasks import object_metrics
 from cropsweep.tasks.finder import Finder
 from cropsweep.tasks.matching import match_image, to_table
 from cropsweep.tasks.pictures import MOST_SAMPLES, VERMILION, contact_sheet
+from cropsweep.tasks.table import TASKS
 from cropsweep.tasks.task import Examples, Outputs, Picture
 
 # Masks are compared at the original's size, up to this longer side or that of the tiled image.
@@ -33,7 +34,7 @@ class FindObjects:
     def __init__(self, examples: Examples) -> None:
         settings = examples.settings
         self._examples, self._classes = examples, settings.classes
-        self._kind = "mask" if settings.task == "segment" else "box"
+        self._kind = TASKS[settings.task].overlap
         self._finder = Finder(settings.preprocessing, examples.device)
         self.calibration = Calibration()
         self.batches = ObjectBatches(

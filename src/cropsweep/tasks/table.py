@@ -23,6 +23,11 @@ class TaskKind:
     def has_objects(self) -> bool:
         return self.network != "classifier"
 
+    @property
+    def overlap(self) -> str:
+        """What a found object is matched to a true one by."""
+        return "mask" if self.network == "segmenter" else "box"
+
 
 TASKS = {
     "classify": TaskKind("classify", "classifier", _CLASS_METRICS),
