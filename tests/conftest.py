@@ -8,6 +8,15 @@ import pytest
 from seaweed import S3Server
 
 from cropsweep import cli
+from cropsweep.cluster.crews import Crews
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_early_ray():
+    """Most tests carry out their trials in this process, and would start a Ray for nothing."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Crews, "hire_early", lambda *_: None)
+        yield
 
 
 @pytest.fixture(autouse=True)

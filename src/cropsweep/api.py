@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -69,11 +70,15 @@ def run(
 
     from cropsweep.cluster.attached import capacity_in_use
     from cropsweep.cluster.capacity import allot
+    from cropsweep.cluster.crews import Crews
     from cropsweep.cluster.shared_out import check_shared
 
-    with cache.holding(), capacity_in_use() as capacity, watching(quiet) as watcher:
+    with cache.holding(), capacity_in_use() as capacity, watching(quiet) as watcher, ExitStack() as stack:
         allotment = allot(loaded.job.resources, capacity)
         check_shared(folder.location, capacity)
+        crews = stack.enter_context(Crews(allotment, capacity))
+        if not folder.has_manifest():
+            crews.hire_early(loaded.job)
 
         # Only now, so that a refusal does not wait for torch.
         from cropsweep.cluster.execute import execute
@@ -92,7 +97,7 @@ def run(
                 withdraw_report(folder)
             how = f"on the Ray cluster, up to {allotment}" if capacity.is_cluster else allotment
             watcher.say(f"Trials: {study.trials_left} to run, {len(study.finished)} already done; {how}.")
-            execute(study, loaded.job.resources, allotment, capacity)
+            execute(study, loaded.job.resources, allotment, crews)
             page = _write_report(folder)
     return Results(str(folder.location), page, Table(result_rows(folder)), study.failures)
 

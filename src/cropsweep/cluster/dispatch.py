@@ -30,11 +30,13 @@ class Dispatcher:
         prepare: Callable[[TrialOrder], TrialOrder],
         hire: Callable[[int], None],
         answer: Callable[[int, Any], None],
+        hired: int = 0,
     ) -> None:
+        """The crews numbered below `hired` are on their way already."""
         self._study, self._allotment = study, allotment
         self._prepare, self._hire, self._answer = prepare, hire, answer
-        self._numbers = itertools.count()
-        self._starting: set[int] = set()
+        self._numbers = itertools.count(hired)
+        self._starting = set(range(hired))
         self._started: set[int] = set()
         self._idle: dict[int, float] = {}  # since when
         self._busy: dict[int, TrialOrder] = {}

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 from cropsweep.cluster.attached import ray_shut_down_after
 
@@ -29,6 +29,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it answers a plain `kill` with a stack dump
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that only spot nodes need
+        "RAY_enable_worker_prestart": "0",  # one for each core, none of which Tune would use
+        "RAY_prestart_worker_first_driver": "0",
         **({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback} if loopback else {}),
     }
     # Ray's sockets go in here, and macOS's own temporary folder leaves too little of their 103 characters.
@@ -44,13 +46,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
 
-        scratch = Path(name)
-        # Ray asks the cloud's metadata address where it runs, unless its home holds this file.
-        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-        home = "USERPROFILE" if os.name == "nt" else "HOME"
-        real_home = str(Path.home())
         with ray_shut_down_after():
-            with patch.dict(os.environ, {home: name}):
+            with _without_services():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -59,9 +56,21 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
                     object_store_memory=_OBJECT_STORE_BYTES,
                     logging_level=logging.CRITICAL,
                     log_to_driver=False,
-                    # Workers need the user's credentials and cached weights.
-                    runtime_env={"env_vars": {home: real_home}},
                     _node_ip_address="127.0.0.1",
                     _temp_dir=name,
                 )
-            yield scratch
+            yield Path(name)
+
+
+@contextmanager
+def _without_services() -> Iterator[None]:
+    """Ray has no settings for these, which serve a dashboard and an autoscaler, and take seconds to start.
+
+    The API server would also ask the cloud's metadata address where it runs.
+    """
+    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), DEFAULT)
+    with (
+        patch.multiple("ray._private.node.Node", **unused),  # type: ignore[call-overload]
+        patch("ray._private.utils.get_dashboard_dependency_error"),  # the node's agent then loads no modules
+    ):
+        yield

@@ -1,29 +1,34 @@
-"""Choosing where a study's trials run."""
-
-from pathlib import Path
-from tempfile import TemporaryDirectory
+"""Carrying out a study's trials, in this process or on Ray."""
 
 import torch
 
-from cropsweep.cluster.capacity import Allotment, Capacity
-from cropsweep.cluster.embedded import embedded_ray
+from cropsweep.cluster.capacity import Allotment
+from cropsweep.cluster.crews import Crews
+from cropsweep.cluster.dispatch import Dispatcher
 from cropsweep.job import Resources
+from cropsweep.studies.staging import share
 from cropsweep.studies.study import Study
 from cropsweep.studies.trial import carry_out, failure_recorded
 from cropsweep.training.device import best_device
 
 
-def execute(study: Study, resources: Resources, allotment: Allotment, capacity: Capacity) -> None:
+def execute(study: Study, resources: Resources, allotment: Allotment, crews: Crews) -> None:
     if study.is_finished:
         return
-    machine = capacity.standing[0]
-    if study.is_lone and allotment.workers == 1 and not capacity.is_cluster:
-        run_here(study, allotment, machine.cpus if resources.cpus == "auto" else resources.cpus)
+    capacity = crews.capacity
+    if study.is_lone and allotment.workers == 1 and not (capacity.is_cluster or crews.hired_early):
+        run_here(study, allotment, capacity.standing[0].cpus if resources.cpus == "auto" else resources.cpus)
         return
-    with TemporaryDirectory() if capacity.is_cluster else embedded_ray(machine.cpus, machine.gpus) as scratch:
-        from cropsweep.cluster.on_ray import run_on_ray
-
-        run_on_ray(study, allotment, capacity, Path(scratch))
+    with crews:  # they end before the run lets go of OUT
+        if not crews.hired_early:
+            crews.start()
+        prepare = share if capacity.is_cluster else lambda order: order
+        dispatcher = Dispatcher(study, allotment, prepare, crews.hire, crews.line.answer, crews.hired_early)
+        while not dispatcher.is_done:
+            dispatcher.assign()
+            crews.check()
+            for message in crews.line.collect():
+                dispatcher.hear(*message)
 
 
 def run_here(study: Study, allotment: Allotment, threads: int) -> None:

@@ -14,11 +14,15 @@ import ray
 from ray.actor import ActorHandle
 from ray.util.placement_group import PlacementGroup
 
-Message = tuple[str, int, Any]  # kind (see Dispatcher.hear), crew, content
+from cropsweep.errors import Unavailable
+
+Message = tuple[str, int, bytes]  # kind (see Dispatcher.hear), crew, content
+
+_TICK_SECONDS = 1
 
 
 class Mailbox:
-    """Answers pass as bytes, so that this process need not import what they are made of."""
+    """Contents pass as bytes, so that this process need not import what they are made of."""
 
     def __init__(self) -> None:
         self._to_driver: list[Message] = []
@@ -53,16 +57,33 @@ class Mailbox:
         # A Ray Train run that was killed leaves its cores and GPUs reserved, and its successor waiting.
         if group := self._reserved.pop(crew, None):
             ray.util.remove_placement_group(group)
-        await self.post(("gone", crew, error))
+        await self.post(("gone", crew, pickle.dumps(error)))
 
     async def forever(self) -> None:
         await asyncio.Event().wait()
 
 
-def open_mailbox() -> Any:
-    # On the driver's own node, which the autoscaler never removes.
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return ray.remote(Mailbox).options(num_cpus=0, max_concurrency=100_000, label_selector=here).remote()
+class CrewsLine:
+    """The driver's end of the line."""
+
+    def __init__(self) -> None:
+        # On the driver's own node, which the autoscaler never removes.
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        kind: Any = ray.remote(Mailbox)
+        self.mailbox = kind.options(num_cpus=0, max_concurrency=100_000, label_selector=here).remote()
+
+    def collect(self) -> list[tuple[str, int, Any]]:
+        """Waits a moment if there is nothing."""
+        try:
+            messages = ray.get(self.mailbox.collect.remote(_TICK_SECONDS))
+        except ray.exceptions.RayError as error:
+            raise Unavailable(
+                "Ray failed on the driver's node, perhaps for lack of memory. Run again to resume."
+            ) from error
+        return [(kind, crew, pickle.loads(content)) for kind, crew, content in messages]
+
+    def answer(self, crew: int, content: Any) -> None:
+        self.mailbox.answer.remote(crew, pickle.dumps(content))
 
 
 class DriverLine:
@@ -83,20 +104,23 @@ class DriverLine:
         return self._ask("next", device)
 
     def on_step(self, name: str, epochs_done: float) -> None:
-        self._mailbox.post.remote(("step", self._crew, epochs_done))
+        self._post("step", epochs_done)
 
     def on_epoch(self, name: str, history: list[Any]) -> bool:
         return bool(self._ask("epoch", history))
 
     def say(self, text: str) -> None:
-        self._mailbox.post.remote(("say", self._crew, text))
+        self._post("say", text)
 
     def report(self, error: Exception) -> None:
         """A fault that is not the trial's own."""
-        self._wait(self._mailbox.post.remote(("fault", self._crew, error)))
+        self._wait(self._post("fault", error))
+
+    def _post(self, kind: str, content: Any) -> Any:
+        return self._mailbox.post.remote((kind, self._crew, pickle.dumps(content)))
 
     def _ask(self, kind: str, content: Any) -> Any:
-        return pickle.loads(self._wait(self._mailbox.ask.remote((kind, self._crew, content))))
+        return pickle.loads(self._wait(self._mailbox.ask.remote((kind, self._crew, pickle.dumps(content)))))
 
     def _wait(self, call: Any) -> Any:
         try:

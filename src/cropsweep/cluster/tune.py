@@ -1,5 +1,6 @@
 """Starting crews as Ray Tune trials. Tune finds each one its room, and tells of its end."""
 
+import gc
 import logging
 import os
 import queue
@@ -46,17 +47,13 @@ def hiring(
         line = DriverLine(mailbox, config["crew"])
         line.die_with_driver()
         if allotment.workers == 1:
-            from cropsweep.cluster.worker import work
-
-            work(line, allotment)
+            _work(line, allotment)
             return
 
         def work_as_one_of_several() -> None:
             line.die_with_driver()
             line.tell_reservation()
-            from cropsweep.cluster.worker import work
-
-            work(line, allotment)
+            _work(line, allotment)
 
         from cropsweep.cluster.train import run_on_workers
 
@@ -93,6 +90,17 @@ def hiring(
         finally:
             ray.kill(mailbox)  # and with it every crew
             vacancies.is_closed = True
+
+
+def _work(line: DriverLine, allotment: Allotment) -> None:
+    gc.disable()  # these imports make a million objects, and none is ever garbage
+    import timm  # noqa: F401  # now, while the driver may still be auditing
+
+    from cropsweep.cluster.worker import work
+
+    gc.freeze()
+    gc.enable()
+    work(line, allotment)
 
 
 def _room_to_wait() -> dict[str, float]:

@@ -26,8 +26,8 @@ def work(line: DriverLine, allotment: Allotment) -> None:
                 _check_out(order, line)
                 has_seen_out = True
             _attempt(order, line, device, team)
+            gc.collect()
             if device.type == "cuda":  # other trials may share it
-                gc.collect()
                 torch.cuda.empty_cache()
     except (ClaimLost, Unavailable) as error:
         line.report(error)
