@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection.image_list import ImageList
 
+from cropsweep.models.k_means import k_means
+
 _ZOOMS = (0.8, 1.0, 1.25)  # augmentation shows each box at other sizes too
-_ROUNDS = 30
 
 
 class Anchors(nn.Module):
@@ -34,8 +35,9 @@ class Anchors(nn.Module):
         shapes = torch.cat([(corners[:, 2:] - corners[:, :2]).clamp(min=1) * zoom for zoom in _ZOOMS]).log()
         levels = (shapes.mean(1, keepdim=True) - self._usual.mean((1, 2))).abs().argmin(1)
         for level, (usual, stride) in enumerate(zip(self._usual, self.strides, strict=True)):
+            fitted = k_means(shapes[levels == level], usual, start_weight=1).exp()
             # Narrower anchors would leave gaps, and a box in a gap would match every anchor equally.
-            self.shapes[level] = _clustered(shapes[levels == level], usual).exp().clamp(min=2 * stride)
+            self.shapes[level] = fitted.clamp(min=2 * stride)
 
     def forward(self, images: ImageList, maps: list[Tensor]) -> list[Tensor]:
         levels = []
@@ -44,12 +46,3 @@ class Anchors(nn.Module):
             centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).view(-1, 1, 2)
             levels.append(torch.cat([centres - shapes / 2, centres + shapes / 2], -1).view(-1, 4))
         return [torch.cat(levels)] * len(images.image_sizes)
-
-
-def _clustered(points: Tensor, start: Tensor) -> Tensor:
-    """k-means in which each start counts as a member, so that a centre without points stays where it was."""
-    centres = start
-    for _ in range(_ROUNDS):
-        nearest = torch.cdist(points, centres).argmin(1)
-        centres = start.index_add(0, nearest, points) / (1 + nearest.bincount(minlength=len(start)))[:, None]
-    return centres

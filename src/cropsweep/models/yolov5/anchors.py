@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from cropsweep.models.k_means import k_means
+
 PER_CELL = 3
 
 _MOST_BOXES = 3000  # more would not move the means of so few clusters
-_ROUNDS = 30
 _SPREAD = 0.2  # of the logarithm: about what zooming and turning do to a box
 
 
@@ -31,10 +32,7 @@ def fit_anchors(sizes: Tensor, levels: int) -> Tensor:
     points = _by_area((points[:, None, None] + _SPREAD * (scales + shapes)).reshape(-1, 2))
     tiers = [tier[tier.diff()[:, 0].argsort(stable=True)] for tier in points.tensor_split(levels)]
     centres = torch.stack([part.mean(0) for tier in tiers for part in tier.tensor_split(PER_CELL)])
-    for _ in range(_ROUNDS):
-        nearest = torch.cdist(points, centres).argmin(1, keepdim=True).expand(-1, 2)
-        centres = centres.scatter_reduce(0, nearest, points, "mean", include_self=False)
-    return _by_area(centres).exp().float().view(levels, PER_CELL, 2)
+    return _by_area(k_means(points, centres)).exp().float().view(levels, PER_CELL, 2)
 
 
 def _by_area(logarithms: Tensor) -> Tensor:
