@@ -1,6 +1,7 @@
 """One contract over every detector and segmenter in the table."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import shapes
@@ -11,6 +12,7 @@ from cropsweep.job import Model
 from cropsweep.models import registry
 from cropsweep.models.table import TABLE
 from cropsweep.runs import Run
+from cropsweep.tasks import find_objects
 
 FINDERS = [name for name, entry in TABLE.items() if entry.kind != "classifier"]
 SIZE = (96, 128)
@@ -67,7 +69,8 @@ def test_it_trains_with_and_without_objects_and_its_saved_state_finds_the_same(n
         assert (one["boxes"][:, 2:] >= one["boxes"][:, :2]).all()
 
 
-def test_a_named_detector_sets_the_task_and_runs_on_outlines(tmp_path):
+def test_a_named_detector_sets_the_task_and_runs_on_outlines(tmp_path, monkeypatch):
+    monkeypatch.setattr(find_objects, "match_image", matcher := Mock(wraps=find_objects.match_image))
     job = {
         "data": {"source": str(shapes.labelme(tmp_path / "data", 20))},
         "model": "yolov5n",
@@ -77,6 +80,9 @@ def test_a_named_detector_sets_the_task_and_runs_on_outlines(tmp_path):
     results = cropsweep.run(job, out=tmp_path / "out", quiet=True)
     assert Run(results.out).manifest().job.task == "detect"
     assert 0 <= results.rows[0]["map50"] <= 1
+    # Mock keeps each call's finds alive, so two ids are equal only where the same finds were matched again.
+    matched = [id(call.args[0]) for call in matcher.call_args_list]
+    assert 0 < len(matched) == len(set(matched))
 
 
 @pytest.mark.slow

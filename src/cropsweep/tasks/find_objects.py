@@ -37,6 +37,7 @@ class FindObjects:
         self._kind = TASKS[settings.task].overlap
         self._finder = Finder(settings.preprocessing, examples.device)
         self.calibration = Calibration()
+        self._scored: tuple[Outputs, np.ndarray] | None = None
         self.batches = ObjectBatches(
             examples.pack, examples.train_rows, settings, self._kind == "mask", examples.device
         )
@@ -52,11 +53,14 @@ class FindObjects:
         return self._finder(network, batch)
 
     def score(self, outputs: Outputs, rows: np.ndarray) -> tuple[float, Scores]:
-        return math.nan, object_metrics.scores(self.match(outputs, rows), self._kind)
+        matches = self.match(outputs, rows)
+        if self.calibration.threshold:  # Training is over, and `record` needs these matches next.
+            self._scored = outputs, matches
+        return math.nan, object_metrics.scores(matches, self._kind)
 
     def calibrate(self, outputs: Outputs, rows: np.ndarray) -> None:
         threshold = object_metrics.best_threshold(self.match(outputs, rows), self._kind)
-        self.calibration = Calibration(threshold=threshold)
+        self.calibration, self._scored = Calibration(threshold=threshold), None
 
     def record(self, outputs: Outputs, rows: np.ndarray, images: list[str], folder: TrialFolder) -> None:
         lines: list[list[object]] = []
@@ -97,6 +101,8 @@ class FindObjects:
 
     def match(self, outputs: Outputs, rows: np.ndarray) -> np.ndarray:
         """Until it is calibrated, the threshold is the best one for these rows, which are validation data."""
+        if self._scored and self._scored[0] is outputs:
+            return self._scored[1]
         parts = []
         for position, (found, row) in enumerate(zip(outputs, rows.tolist(), strict=True)):
             parts.append(
