@@ -16,13 +16,25 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
+from rows import Row
 
-EPOCHS = 3
+EPOCHS, IMAGES, CORES = 3, 128, psutil.cpu_count(logical=False)
 MEASURES = ("step", "training", "whole epoch")
+NO_PEER = "Ultralytics is not installed: `python benchmarks/detection.py --help` says how"
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    rates: dict[str, float]  # training images/s, by measure
+    parameters: int
 
 
 class Clock:
@@ -81,16 +93,17 @@ def time_ours(order, rows, threads, scratch):
 
     batch = next(task.batches.augmented([np.arange(settings.train.batch_size)], 1))
     optimizer, steps = make_optimizer(model.train(), settings.train, settings.train.lr), 5
-    started = time.perf_counter()
-    for _ in range(steps):
+    ends = []
+    for _ in range(1 + steps):  # the first makes the optimiser's state
         with hardware.autocast():
             loss = sum(task.losses(model, batch).values())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    step = steps * len(batch.inputs) / (time.perf_counter() - started)
+        ends.append(time.perf_counter())
+    step = steps * len(batch.inputs) / (ends[-1] - ends[0])
     rates = clock.rates(len(rows["train"])) | {"step": step}
-    return f"cropsweep, {hardware.precision}", rates, sum(p.numel() for p in model.parameters())
+    return Timing(f"cropsweep, {hardware.precision}", rates, sum(p.numel() for p in model.parameters()))
 
 
 def time_peer(arguments, images, threads, scratch):
@@ -137,30 +150,25 @@ def write_for_peer(samples, rows, classes, folder):
     return folder / "data.yaml"
 
 
-def show(name, rates, parameters):
-    figures = "".join(f"{rates[measure]:13.1f}" for measure in MEASURES)
-    print(f"{name:36}{figures}{parameters / 1e6:11.2f} M", flush=True)
-    return rates
-
-
-def compare(options, scratch):
+def timings(source, overrides, images, threads, also, scratch) -> Iterator[Timing]:
+    """Ours first. Then, if it is installed, Ultralytics by default and with each tuning."""
     from cropsweep.job_file import load_job
     from cropsweep.storage import Location
     from cropsweep.studies.plan import Planner
 
     base = ["model=yolov5n", "train.image_size=320", "data.split=[0.8, 0.1, 0.1]", f"train.epochs={EPOCHS}"]
-    planner = Planner(load_job(options.source, [*base, *options.overrides]), "cpu", lambda *_: None)
+    planner = Planner(load_job(source, [*base, *overrides]), "cpu", lambda *_: None)
     settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
     order = planner.order(settings, Location.of(scratch))
-    share = min(1, options.images / len(order.train_rows))
+    share = min(1, images / len(order.train_rows))
     parts = {"train": order.train_rows, "val": order.val_rows}
     rows = {part: own[: max(1, round(share * len(own)))] for part, own in parts.items()}
-    data = write_for_peer(planner.audit.samples, rows, list(settings.classes), scratch / "data")
+    yield time_ours(order, rows, threads, scratch)
+    if not find_spec("ultralytics"):
+        return
 
-    side, count = max(settings.preprocessing.image_size), len(rows["train"])
-    print(f"{count} training and {len(rows['val'])} validation images at {side}; {options.threads} threads")
-    print(f"{'training images/s':36}" + "".join(f"{title:>13}" for title in (*MEASURES, "parameters")))
-    ours = show(*time_ours(order, rows, options.threads, scratch))
+    data = write_for_peer(planner.audit.samples, rows, list(settings.classes), scratch / "data")
+    common = {"data": str(data), "imgsz": max(settings.preprocessing.image_size)}
     tuned = {"cache": "ram", "workers": 0, "plots": False, "save": False, "deterministic": False}
     tuned |= {"batch": settings.train.batch_size, "mosaic": settings.train.augment.mosaic or 0.0}
     tuned |= {"close_mosaic": 1}  # our last epoch has no mosaics either
@@ -168,15 +176,41 @@ def compare(options, scratch):
         "defaults": {},
         "tuned": tuned | {"channels_last": False},
         "tuned, channels last": tuned | {"channels_last": True},
-    } | {extra: tuned | json.loads(extra) for extra in options.also}
-    theirs = []
+    } | {extra: tuned | json.loads(extra) for extra in also}
     for name, arguments in peers.items():
-        threads = options.threads if arguments else None
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            given = {"data": str(data), "imgsz": side} | arguments
-            timed = process.submit(time_peer, given, count, threads, scratch)
-            theirs.append(show(f"Ultralytics, {name}", *timed.result()))
-    ratios = [ours[measure] / max(rates[measure] for rates in theirs) for measure in MEASURES]
+            own_threads = threads if arguments else None
+            timed = process.submit(time_peer, common | arguments, len(rows["train"]), own_threads, scratch)
+            yield Timing(f"Ultralytics, {name}", *timed.result())
+
+
+def measure(
+    source: str, overrides: Sequence[str] = (), images: int = IMAGES, threads: int = CORES
+) -> list[Row]:
+    """Whole epochs, against Ultralytics' defaults and against its fastest settings."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = timings(source, overrides, images, threads, (), Path(folder))
+        ours, *theirs = (timing.rates["whole epoch"] for timing in found)
+    work, own = "Training `yolov5n` on the CPU, whole epochs", f"{ours:.1f} images/s"
+    if not theirs:
+        return [Row(work, own, NO_PEER, None)]
+    peers = {"by default": theirs[0], "at its best settings": max(theirs)}
+    return [
+        Row(work, own, f"Ultralytics {how}: {rate:.1f} images/s", ours / rate) for how, rate in peers.items()
+    ]
+
+
+def show(found: Iterator[Timing]) -> None:
+    print(f"{'training images/s':36}" + "".join(f"{title:>13}" for title in (*MEASURES, "parameters")))
+    rates = []
+    for timing in found:
+        rates.append([timing.rates[title] for title in MEASURES])
+        figures = "".join(f"{rate:13.1f}" for rate in rates[-1])
+        print(f"{timing.name:36}{figures}{timing.parameters / 1e6:11.2f} M", flush=True)
+    if len(rates) == 1:
+        print(NO_PEER)
+        return
+    ratios = [ours / max(theirs) for ours, *theirs in zip(*rates, strict=True)]
     print(f"{'against its best':36}" + "".join(f"{ratio:12.2f}×" for ratio in ratios))
 
 
@@ -184,10 +218,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source")
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--images", type=int, default=160, help="how many to train on (default: 160)")
-    parser.add_argument("--threads", type=int, default=psutil.cpu_count(logical=False))
+    parser.add_argument(
+        "--images", type=int, default=IMAGES, help=f"how many to train on (default: {IMAGES})"
+    )
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument(
         "--also", action="append", default=[], metavar="JSON", help="a change to try on the tuned settings"
     )
     with tempfile.TemporaryDirectory() as folder:
-        compare(parser.parse_args(), Path(folder))
+        show(timings(**vars(parser.parse_args()), scratch=Path(folder)))

@@ -3,8 +3,8 @@
     python benchmarks/segmentation.py SOURCE [key=value ...] [--steps N] [--epochs N | --minutes N]
 
 Both start from the same pretrained ResNet-18 and see the same augmented batches, with AdamW and the
-same schedule. They take turns for --steps steps each, which gives images/s. With --epochs or --minutes,
-each is then trained afresh for that long, and one scorer gives its last weights' validation scores.
+same schedule. They take turns for --steps steps each, which gives images/s. Each is then trained afresh
+for --minutes (0 skips this) or --epochs, and one scorer gives its last weights' validation scores.
 
 Ours has lighter heads, unless model.stock=true. Stock trains in fp32, and where ours uses half precision,
 stock is timed in that too.
@@ -14,30 +14,33 @@ import argparse
 import itertools
 import tempfile
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import safetensors.torch
 import torch
+from rows import Row
 from torchvision.models import resnet18
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import FrozenBatchNorm2d
+from training import plan
 
 from cropsweep.datasets.batches import epoch_order
 from cropsweep.datasets.pack import Pack
-from cropsweep.job_file import load_job
 from cropsweep.models import registry
 from cropsweep.models.freezing import train_mode
 from cropsweep.models.placement import placed
 from cropsweep.models.weights import weights_file
-from cropsweep.storage import Location
-from cropsweep.studies.plan import Planner, TrialOrder
+from cropsweep.studies.plan import TrialOrder
 from cropsweep.tasks.table import build_task
 from cropsweep.tasks.task import Examples
-from cropsweep.training.device import Hardware, best_device, device_name
+from cropsweep.training.device import Hardware, best_device
 from cropsweep.training.optimizers import make_optimizer, rate_factor
 
+STEPS, MINUTES = 3, 0.75
+STOCK_LR = 2e-4  # lower than ours: its norms are frozen
 SCHEDULE_STEPS = 1000  # the schedule follows the share done, which may be a share of the time
 
 
@@ -132,55 +135,66 @@ class Contender:
             yield from batches.augmented(order, epoch)
 
 
-def speeds(contenders: dict[str, Contender], steps: int) -> None:
-    for contender in contenders.values():
+def speeds(contenders: list[Contender], steps: int) -> list[float]:
+    for contender in contenders:
         contender.step(0)
         contender.images, contender.seconds = 0, 0.0
     # They take turns, so that both meet the same state of the machine.
-    for _, contender in itertools.product(range(steps), contenders.values()):
+    for _, contender in itertools.product(range(steps), contenders):
         contender.step(0)
-    (name, ours), *peers = ((name, one.images / one.seconds) for name, one in contenders.items())
-    print(f"{name}: {ours:.2f} images/s")
-    for name, theirs in peers:
-        print(f"{name}: {theirs:.2f} images/s; cropsweep is {ours / theirs:.1f}× as fast")
+    return [contender.images / contender.seconds for contender in contenders]
 
 
-def accuracy(name: str, contender: Contender, images: float | None, minutes: float | None) -> None:
+def accuracy(contender: Contender, images: float | None, minutes: float) -> str:
     while (done := contender.images / images if images else contender.seconds / 60 / minutes) < 1:
         contender.step(done)
     scores = contender.validation_scores()
-    print(
-        f"{name}: {contender.images} images in {contender.seconds:.0f} s "
-        f"({contender.images / contender.seconds:.2f} images/s); "
-        f"validation mask mAP50 {scores['mask_map50']:.3f}, box mAP50 {scores['map50']:.3f}"
+    return (
+        f"{scores['mask_map50']:.2f} (boxes {scores['map50']:.2f}), "
+        f"from {contender.images} images in {contender.seconds:.0f} s"
     )
 
 
-def main(arguments: argparse.Namespace, out: str) -> None:
-    device, overrides = best_device(), ["task=segment", "model=mask-rcnn", *arguments.overrides]
-    planner = Planner(load_job(arguments.source, overrides), device.type, lambda *_: None)
-    settings = planner.settings(planner.variant_job(planner.variants[0], {}), 0, 0, search="benchmark")
-    order = planner.order(settings, Location.of(out))
-    precision = Hardware.choose(device, settings.train.precision).precision
-    trained = {f"cropsweep, {precision}": (precision, None), "stock, fp32": ("fp32", arguments.stock_lr)}
-    timed = trained | {f"stock, {precision}": (precision, arguments.stock_lr)}
-    height, width = settings.preprocessing.image_size
-    print(f"{device_name(device)}; {height}×{width} images, batch {settings.train.batch_size}")
-    speeds({name: Contender(order, device, *setup) for name, setup in timed.items()}, arguments.steps)
-    if arguments.epochs or arguments.minutes:
-        images = arguments.epochs and arguments.epochs * len(order.train_rows)
-        for name, setup in trained.items():
-            accuracy(name, Contender(order, device, *setup), images, arguments.minutes)
+def measure(
+    source: str,
+    overrides: Sequence[str] = (),
+    steps: int = STEPS,
+    minutes: float = MINUTES,
+    epochs: float | None = None,
+    stock_lr: float = STOCK_LR,
+) -> list[Row]:
+    """Images/s, and what each has learnt after `epochs`, or else after `minutes`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        device, order = best_device(), plan(source, ["task=segment", "model=mask-rcnn", *overrides], scratch)
+        precision = Hardware.choose(device, order.settings.train.precision).precision
+        setups = list(dict.fromkeys([(precision, None), ("fp32", stock_lr), (precision, stock_lr)]))
+        ours, *theirs = speeds([Contender(order, device, *setup) for setup in setups], steps)
+        height, width = order.settings.preprocessing.image_size
+        rows = [
+            Row(
+                f"Training `mask-rcnn` at {height}×{width}",
+                f"{ours:.2f} images/s in {precision}",
+                f"torchvision's stock Mask R-CNN: {rate:.2f} images/s in {peer_precision}",
+                ours / rate,
+            )
+            for (peer_precision, _), rate in zip(setups[1:], theirs, strict=True)
+        ]
+        if epochs or minutes:
+            images = epochs and epochs * len(order.train_rows)
+            own, peer = (accuracy(Contender(order, device, *setup), images, minutes) for setup in setups[:2])
+            work = f"Its validation mask mAP50 after equal {'images' if epochs else 'time'}"
+            rows.append(Row(work, own, f"Stock: {peer}", None))
+    return rows
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source")
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=STEPS)
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=float)
-    length.add_argument("--minutes", type=float)
-    parser.add_argument("--stock-lr", type=float, default=2e-4, help="lower than ours: its norms are frozen")
-    with tempfile.TemporaryDirectory() as scratch:
-        main(parser.parse_args(), scratch)
+    length.add_argument("--minutes", type=float, default=MINUTES)
+    parser.add_argument("--stock-lr", type=float, default=STOCK_LR)
+    for row in measure(**vars(parser.parse_args())):
+        print(f"{row.work}: {row.ours}. {row.peer}." + (f" {row.ratio:.1f}× as fast." if row.ratio else ""))
