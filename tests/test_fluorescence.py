@@ -113,7 +113,7 @@ def test_frames_pair_by_name(names, frames, out):
 def test_one_dark_frame_serves_its_folder_unless_a_plant_has_its_own(add, frames, out):
     add("a", plant(0.8), offset=1000)
     add("b", plant(0.6), offset=500)
-    with pytest.raises(InputError, match="cannot be subtracted for a, b"):
+    with pytest.raises(InputError, match="cannot be subtracted for a and b"):
         fluorescence(frames, out, subtract_dark=True)
     save(frames / "dark.png", np.full((60, 80), 1000, np.uint16))
     save(frames / "b_dark.png", np.full((60, 80), 500, np.uint16))
@@ -142,6 +142,13 @@ def test_ready_made_maps(frames, out):
     with pytest.raises(InputError, match="map-unit"):
         fluorescence(frames / "d_FvFm.png", out)
     assert medians(fluorescence(frames / "d_FvFm.png", out, map_unit=100)) == {"d": 0.8}
+
+
+def test_a_tiff_of_several_frames_is_refused(tmp_path, out):
+    first, second = (Image.fromarray(plant(value)) for value in (0.5, 0.7))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=[second])
+    with pytest.raises(InputError, match="several pages"):
+        fluorescence(tmp_path / "a.tif", out)
 
 
 def test_plants_in_a_tray_are_numbered_in_reading_order(add, frames, out):

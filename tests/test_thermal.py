@@ -161,6 +161,18 @@ def test_a_float_tiff_keeps_its_gaps(tmp_path):
     np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / "a.tif", "K"), expected, atol=1e-3)
 
 
+def test_a_tiff_of_several_frames_is_refused_but_overviews_and_previews_are_not(tmp_path):
+    frame, file = Image.fromarray(GRID.astype(np.float32)), tmp_path / "a.tif"
+    overview = frame.reduce(2)
+    overview.encoderinfo = {"tiffinfo": {254: 1}}
+    for big in (False, True):
+        frame.save(file, save_all=True, append_images=[overview, Image.new("RGB", (8, 6))], big_tiff=big)
+        np.testing.assert_allclose(cropsweep.read_thermal(file), GRID, atol=1e-5)
+        frame.save(file, save_all=True, append_images=[overview, frame.copy()], big_tiff=big)
+        with pytest.raises(cropsweep.InputError, match=r"a\.tif is a TIFF of several pages"):
+            cropsweep.read_thermal(file)
+
+
 def test_a_given_unit_is_only_for_files_that_state_none(tmp_path):
     (tmp_path / "a.csv").write_bytes(("Unit: ℃\n" + text()).encode())
     np.testing.assert_allclose(cropsweep.read_thermal(tmp_path / "a.csv", "F"), GRID)

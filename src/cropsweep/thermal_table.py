@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from cropsweep.datasets.parallel import map_in_threads
+from cropsweep.datasets.parallel import map_in_threads, one_thread_per_call
+from cropsweep.datasets.phrases import listed
 from cropsweep.errors import InputError
 from cropsweep.job import Canopy
 from cropsweep.sensors import thermal as sensor
-from cropsweep.sensors.sensor_files import GivenFiles, Place, signed_png, some, table_at, write_own
+from cropsweep.sensors.sensor_files import GivenFiles, Place, signed_png, table_at, write_own
 from cropsweep.sensors.thermal_files import SUFFIXES, Unit, read_thermal
 from cropsweep.sensors.thermal_masks import Masks
 from cropsweep.spreadsheets import csv_text
@@ -85,16 +86,18 @@ def thermal(
                 raise
             return str(error)  # a folder may also hold photos and other tables
 
-    measured = list(map_in_threads(measure, names))
+    with one_thread_per_call():
+        measured = list(map_in_threads(measure, names, remote=given.is_remote))
     rows, faults = [m for m in measured if isinstance(m, dict)], [m for m in measured if isinstance(m, str)]
     if not rows:
         raise InputError(faults[0] if faults else f"{given.places[0]} holds only an earlier run's output.")
 
+    positions = np.linspace(0, len(rows) - 1, max(0, min(plots, len(rows)))).round().astype(int)
     outputs = {}
-    for position in np.linspace(0, len(rows) - 1, max(0, min(plots, len(rows)))).round().astype(int):
+    for name in (rows[position]["image"] for position in positions):
         from cropsweep.sensors.thermal_plots import plot
 
-        celsius, found = separated(name := rows[position]["image"])
+        celsius, found = separated(name)
         outputs[folder / f"{name}.png"] = signed_png(plot(celsius, found, canopy.bins), _SIGNATURE)
         outputs[folder / f"{name}_mask.png"] = signed_png(found.mask * np.uint8(255), _SIGNATURE)
     outputs[table] = csv_text(list(rows[0]), (list(row.values()) for row in rows)).encode()
@@ -139,17 +142,17 @@ def _notes(rows: list[dict[str, Any]], faults: list[str], bins: Sequence[float])
         notes.append(f"Another {len(faults) - 10:,} file(s) were left out.")
     if flat := [row["image"] for row in rows if row["method"] == "one peak"]:
         notes.append(
-            f"The histogram has one peak, so every pixel counts as canopy, in {some(flat)}. "
+            f"The histogram has one peak, so every pixel counts as canopy, in {listed(flat)}. "
             "If they show background too, give a threshold or a mask."
         )
     sides = [[row["image"] for row in rows if row["canopy_side"] == side] for side in ("warmer", "cooler")]
     if all(sides):
         notes.append(
             f"The canopy was taken to be the warmer side in some images and the cooler in others, such as "
-            f"{some(min(sides, key=len))}. If it is always one, give the side."
+            f"{listed(min(sides, key=len))}. If it is always one, give the side."
         )
     if outside := [row["image"] for row in rows if not bins[0] <= row["median"] < bins[-1]]:
         notes.append(
-            f"Most of the canopy is outside the bins ({bins[0]:g} to {bins[-1]:g} °C) in {some(outside)}."
+            f"Most of the canopy is outside the bins ({bins[0]:g} to {bins[-1]:g} °C) in {listed(outside)}."
         )
     return notes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -10,6 +10,8 @@ import numpy as np
 
 _MARGIN = 0.05  # around a cropped plant, as a share of its longer side
 _SPECK = 0.01  # A region under this share of the largest one's area is debris, not a plant.
+
+Box = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,13 @@ class Statistics:
 
 def fv_fm(f0: np.ndarray, fm: np.ndarray, dark: np.ndarray | None = None) -> np.ndarray:
     """(Fm − F0) / Fm per pixel, after taking any dark frame from both. NaN where Fm has no signal."""
-    fm = fm.astype(np.float64)  # Unsigned frames would wrap around below zero.
-    signal = fm if dark is None else fm - dark
-    return np.divide(fm - f0, signal, out=np.full(fm.shape, np.nan), where=signal > 0)
+    # In floats, since unsigned frames would wrap around below zero.
+    values = np.subtract(fm, f0, dtype=np.float64)
+    signal = fm if dark is None else np.subtract(fm, dark, dtype=np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values /= signal
+    values[~(signal > 0)] = np.nan
+    return values
 
 
 def find_plant(fm: np.ndarray) -> np.ndarray:
@@ -43,8 +49,8 @@ def find_plant(fm: np.ndarray) -> np.ndarray:
     return (mask > 0) & (areas >= _SPECK * areas.max())[regions]
 
 
-def separate_plants(mask: np.ndarray, gap: int) -> list[np.ndarray]:
-    """A mask per plant, in reading order. Parts at most `gap` pixels apart are one plant."""
+def separate_plants(mask: np.ndarray, gap: int) -> Iterator[tuple[Box, np.ndarray]]:
+    """Each plant's box and its mask in there, in reading order. Parts up to `gap` pixels apart are one."""
     joined = cv2.dilate(mask.astype(np.uint8), np.ones((gap + 1, gap + 1), np.uint8))
     count, regions, boxes, centres = cv2.connectedComponentsWithStats(joined)
     areas = np.bincount(regions[mask], minlength=count)
@@ -56,7 +62,10 @@ def separate_plants(mask: np.ndarray, gap: int) -> list[np.ndarray]:
         row = [region for region in waiting if centres[region, 1] <= bottom]
         ordered += sorted(row, key=lambda region: centres[region, 0])
         waiting = [region for region in waiting if region not in row]
-    return [mask & (regions == region) for region in ordered]
+    for region in ordered:
+        left, top, width, height, _ = boxes[region]
+        box = np.s_[top : top + height, left : left + width]
+        yield box, mask[box] & (regions[box] == region)
 
 
 def within(values: np.ndarray, interval: tuple[float, float]) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 
 from cropsweep.errors import InputError
 from cropsweep.sensors.grids import parse_grid
+from cropsweep.sensors.tiff_pages import check_one_page
 from cropsweep.storage import Location
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".bmp", ".npy", ".csv", ".txt")
@@ -99,6 +100,7 @@ def _decode(file: Location) -> np.ndarray:
             f"{file} cannot be read as an image or a grid of numbers. "
             "Export it again as a greyscale PNG or TIFF, or as CSV with a number for each pixel."
         )
+    check_one_page(content, str(file))
     return array
 
 

@@ -14,6 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 from cropsweep.errors import InputError
 from cropsweep.images import is_junk
 from cropsweep.storage import Location
+from cropsweep.threads import in_parallel
 
 Place = str | os.PathLike[str] | Location
 
@@ -32,6 +33,7 @@ class GivenFiles:
         self.places = [Location.of(place) for place in places]
         if not self.places:
             raise InputError(f"No {noun} were given. Give their files or their folder.")
+        self.is_remote = any(place.is_remote for place in self.places)
         self.named = {place for place in self.places if place.is_file()}
         listed = {
             file
@@ -65,20 +67,24 @@ def table_at(out: Place) -> Location:
 def signed_png(pixels: np.ndarray, signature: str) -> bytes:
     details, content = PngInfo(), io.BytesIO()
     details.add_text("Software", signature)
-    Image.fromarray(pixels).save(content, "PNG", pnginfo=details)
+    Image.fromarray(pixels).save(content, "PNG", pnginfo=details, compress_level=3)
     return content.getvalue()
 
 
 def write_own(outputs: Mapping[Location, bytes], marks: Sequence[str]) -> None:
-    """Replace only files that begin with a mark, and write nothing unless all of it can be written."""
-    for file in outputs:
-        if file.is_file() and not any(mark.encode() in file.read_bytes()[:256] for mark in marks):
+    """Replace only files that begin with a mark, and write nothing unless all of it can be written.
+
+    The last file is the table, which appears once the images that it names are there.
+    """
+
+    def check(file: Location) -> None:
+        content = file.read_if_there()
+        if content is not None and not any(mark.encode() in content[:256] for mark in marks):
             raise InputError(
                 f"{file} exists and is not an earlier output of this command. Choose another --out."
             )
-    for file, content in outputs.items():
-        file.write_bytes(content)
 
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    in_parallel(check, outputs)
+    *images, table = outputs
+    in_parallel(lambda file: file.write_bytes(outputs[file]), images)
+    table.write_bytes(outputs[table])

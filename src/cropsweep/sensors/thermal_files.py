@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-from contextlib import suppress
 from typing import Literal
 
 import cv2
 import numpy as np
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from cropsweep.errors import InputError
 from cropsweep.sensors.flir import ABSOLUTE_ZERO, NotRadiometric, flir_celsius
 from cropsweep.sensors.grids import parse_grid
+from cropsweep.sensors.tiff_pages import check_one_page, no_data
 from cropsweep.storage import Location
 
 Unit = Literal["C", "F", "K", "cK"]
@@ -24,7 +22,6 @@ MAX_BYTES = 1 << 30
 
 _TO_CELSIUS = {"C": (1, 0), "F": (1 / 1.8, -32 / 1.8), "K": (1, ABSOLUTE_ZERO), "cK": (0.01, ABSOLUTE_ZERO)}
 _SCENES = (-60, 70)  # °C; a median outside these is in another unit, or a sensor's raw counts
-_GDAL_NODATA = 42113
 _GIVE_UNIT = "--unit, data.canopy.unit in a job, or unit= in Python"
 _EXPORT = "Export its temperatures per pixel as CSV, in FLIR Tools or your camera's own program."
 # A degree sign saved in a legacy encoding arrives as U+FFFD.
@@ -49,14 +46,14 @@ def read_thermal(path: str | os.PathLike[str] | Location, unit: Unit | None = No
         34.6
     """
     file = Location.of(path)
-    if not file.is_file():
-        raise InputError(f"{file} does not exist. Check the path.")
-    if not file.is_remote and file.path.stat().st_size > MAX_BYTES:
+    if not file.is_remote and (file.size() or 0) > MAX_BYTES:
         raise InputError(f"{file} is over 1 GiB, the limit for a thermal image. Cut it into plots.")
-    return decode_thermal(file.read_bytes(), str(file), unit)
+    if (content := file.read_if_there()) is None:
+        raise InputError(f"{file} does not exist. Check the path.")
+    return _decode(content, str(file), unit)
 
 
-def decode_thermal(content: bytes, name: str, unit: Unit | None = None) -> np.ndarray:
+def _decode(content: bytes, name: str, unit: Unit | None) -> np.ndarray:
     """The contents decide the format. `name` is for messages."""
     if unit is not None and unit not in _TO_CELSIUS:
         raise InputError(f"There is no unit '{unit}'. Give C, F, K or cK.")
@@ -109,18 +106,8 @@ def _from_picture(content: bytes, name: str, whole: bool) -> np.ndarray:
             f"{name} is not a TIFF with one band of floating-point temperatures: colours and whole numbers "
             f"have no known scale. For hundredths of a kelvin, give cK ({_GIVE_UNIT}). Otherwise: {_EXPORT}"
         )
-    return np.where(values == _no_data(content), np.nan, values.astype(np.float64))
-
-
-def _no_data(content: bytes) -> float:
-    """The value that a GeoTIFF has outside the mapped area, which is often 0."""
-    with suppress(SyntaxError, KeyError, ValueError):
-        tags = ImageFileDirectory_v2(content[: 16 if content[2:3] == b"+" else 8])
-        stream = io.BytesIO(content)
-        stream.seek(tags.next)
-        tags.load(stream)
-        return float(tags[_GDAL_NODATA])
-    return np.nan
+    check_one_page(content, name)
+    return np.where(values == no_data(content), np.nan, values.astype(np.float64))
 
 
 def _from_text(content: bytes, name: str, whole: bool) -> tuple[np.ndarray, Unit | None]:

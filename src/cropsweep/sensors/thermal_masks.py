@@ -23,8 +23,8 @@ class Masks:
     """One file for all images, or a folder where that of day1/a.jpg is day1/a.png or day1/a_mask.png."""
 
     def __init__(self, place: Location, thermal: Sequence[Location]) -> None:
-        self._place, self._is_one = place, place.is_file()
-        files = [] if self._is_one else list_folder(place, IMAGE_SUFFIXES, "masks")
+        self._place, self._for_all = place, _read(place) if place.is_file() else None
+        files = list_folder(place, IMAGE_SUFFIXES, "masks") if self._for_all is None else []
         # Among the thermal files, a picture of the same name is a photo or a rendering.
         if any(given.path.is_relative_to(place.path) for given in thermal):
             files = [file for file in files if file.path.stem.casefold().endswith("mask")]
@@ -38,12 +38,13 @@ class Masks:
         return file in self._files
 
     def of(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        found = [self._place] if self._is_one else self._by_key.get(_key(name), [])
+        found = self._by_key.get(_key(name), []) if self._for_all is None else [self._place]
         if len(found) != 1:
             raise InputError(
                 f"{name} needs one mask in {self._place}, like {_key(name)}_mask.png, and has {len(found)}."
             )
-        pixels = _read(file := found[0])
+        [file] = found
+        pixels = _read(file) if self._for_all is None else self._for_all
         if pixels.shape != shape:
             sizes = ["×".join(map(str, size[::-1])) for size in (pixels.shape, shape)]
             raise InputError(f"The mask {file} is {sizes[0]} pixels, but {name} has {sizes[1]} temperatures.")

@@ -18,10 +18,12 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
     known = np.isfinite(celsius)
     low, high = np.percentile(celsius[known], [0.1, 99.9]) + np.array([-0.05, 0.05])
     with style.context(["default", {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}]):
-        figure = Figure((10.5, 3.3), dpi=150, layout="constrained")
+        figure = Figure((10.5, 3.3), dpi=150)  # laid out by numbers: a layout engine draws it twice
         canvas = FigureCanvasAgg(figure)
 
-        axes = figure.add_subplot(131, xlabel="Temperature (°C)", ylabel="Pixels", xlim=(low, high))
+        axes = figure.add_axes(
+            (0.06, 0.13, 0.27, 0.83), xlabel="Temperature (°C)", ylabel="Pixels", xlim=(low, high)
+        )
         for pixels, colour, label in ((known, _BACKGROUND, "background"), (found.mask, _CANOPY, "canopy")):
             axes.stairs(
                 *np.histogram(celsius[pixels], 100, (low, high)), fill=True, color=colour, label=label
@@ -31,14 +33,16 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
             axes.axvline(found.threshold, color="black", lw=1, ls="--", label=f"{found.threshold:.1f} °C")
         axes.legend(frameon=False)
 
-        axes = figure.add_subplot(132, facecolor=_BACKGROUND, xticks=[], yticks=[])
+        axes = figure.add_axes((0.35, 0.05, 0.31, 0.87), facecolor=_BACKGROUND, xticks=[], yticks=[])
         shown = axes.imshow(np.where(found.mask, celsius, np.nan), "inferno", interpolation="nearest")
         axes.set_title(f"Canopy ({found.method})")
         figure.colorbar(shown, label="°C", shrink=0.8)
 
         step = max(1, max(celsius.shape) // _SURFACE_CELLS)
         y, x = np.mgrid[: celsius.shape[0] : step, : celsius.shape[1] : step]
-        surface = figure.add_subplot(133, projection="3d", xlabel="x", ylabel="y", zlabel="°C")
+        surface = figure.add_axes(
+            (0.68, 0.02, 0.3, 0.98), projection="3d", xlabel="x", ylabel="y", zlabel="°C"
+        )
         surface.plot_surface(
             x, y, celsius[::step, ::step], cmap="inferno", rstride=1, cstride=1, antialiased=False
         )
