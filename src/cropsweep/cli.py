@@ -1,5 +1,7 @@
 """The commands: a thin layer over the Python verbs. Exit status: 0 done, 1 a trial failed, 2 bad input."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -39,6 +41,10 @@ def main() -> None:
     # Ending by exception, as Ctrl-C does, stops Ray's processes on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # The libraries' millions of objects are never garbage. Searching them as they are imported, and
+    # again at exit, takes over a second.
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:
