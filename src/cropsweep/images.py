@@ -109,11 +109,21 @@ def decode(source: Path | bytes, at_least: int | None = None) -> np.ndarray:
             pixels = _deep_colour(image, source)
         else:
             if at_least:
-                longer = max(image.size)
-                width, height = (max(1, side * at_least // longer) for side in image.size)
-                image.draft(None, (width, height))
+                _reduce(image, at_least)
             pixels = np.array(_as_srgb(image))
     return np.ascontiguousarray(turn_upright(pixels, orientation))
+
+
+def decoded_area(path: Path, at_least: int) -> int:
+    """The number of pixels that `decode` would give, from the header alone."""
+    with _opened(path) as image:
+        _reduce(image, at_least)
+        return image.width * image.height
+
+
+def _reduce(image: Image.Image, at_least: int) -> None:
+    width, height = (max(1, side * at_least // max(image.size)) for side in image.size)
+    image.draft(None, (width, height))
 
 
 def fit(pixels: np.ndarray, height: int, width: int) -> np.ndarray:

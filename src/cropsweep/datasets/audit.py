@@ -12,14 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from cropsweep.datasets.facts import Facts, Progress, find_copy_pairs, read_images, recall_facts
-from cropsweep.datasets.groups import (
-    Copy,
-    declared_groups,
-    link_equal,
-    merge,
-    require_column,
-    roboflow_sources,
-)
+from cropsweep.datasets.groups import Copy, declared_groups, require_column, roboflow_sources
+from cropsweep.datasets.links import link_equal, merge
 from cropsweep.datasets.pack import draft_pack, pack_path, shapes_digest, write_pack
 from cropsweep.datasets.phrases import quoted
 from cropsweep.datasets.samples import Sample

@@ -12,7 +12,7 @@ import numpy as np
 
 from cropsweep import images
 from cropsweep.datasets import copies, memo
-from cropsweep.datasets.parallel import map_in_threads
+from cropsweep.datasets.parallel import map_in_threads, one_thread_per_call
 from cropsweep.datasets.scan import ImageFile, stamp_of
 from cropsweep.errors import InputError
 
@@ -71,11 +71,13 @@ def read_images(
     With a `size` (height, width), yield the digest and fitted pixels of each readable image, in order.
     """
 
-    def read(file: ImageFile) -> _Reading:
-        return _read(file, size, measure=file.digest not in facts)
+    def readings() -> Iterator[_Reading]:
+        if files:  # or else OpenCV need not be imported
+            with one_thread_per_call():
+                yield from map_in_threads(lambda file: _read(file, size, file.digest not in facts), files)
 
     unsaved: dict[str, bytes] = {}
-    for done, (file, reading) in enumerate(zip(files, map_in_threads(read, files), strict=True), start=1):
+    for done, (file, reading) in enumerate(zip(files, readings(), strict=True), start=1):
         if reading.facts is not None:
             facts[file.digest] = reading.facts
         if reading.facts is not None and reading.lasting:
@@ -108,8 +110,10 @@ def _read(file: ImageFile, size: tuple[int, int] | None, measure: bool) -> _Read
         reading = _Reading()
         if measure:
             # Facts must depend on the file alone. A large pack may get a finer decoding of a large
-            # photo than the analysis does, and only then is the file decoded twice.
-            same = side == images.ANALYSIS_SIDE or max(file.width, file.height) <= images.ANALYSIS_SIDE
+            # JPEG than the analysis does, and only then is the file decoded twice.
+            same = side == images.ANALYSIS_SIDE or pixels.size == 3 * images.decoded_area(
+                path, images.ANALYSIS_SIDE
+            )
             reading = _measure(pixels if same else images.decode(path, images.ANALYSIS_SIDE))
         if size:
             reading.fitted = images.fit(pixels, *size)

@@ -5,13 +5,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from cropsweep.datasets.links import Link, link_equal, merge  # noqa: F401
 from cropsweep.datasets.readers.names import find_column, plain, tidy, without_decimals
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError, suggest
-
-Link = tuple[int, int]
 
 _ROBOFLOW_NAME = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]+\.\w+$")
 
@@ -75,29 +72,6 @@ def roboflow_sources(samples: Sequence[Sample]) -> list[Hashable | None]:
     matches = (_ROBOFLOW_NAME.search(sample.image) for sample in samples)
     # Class folders often number their files from 1 each, so a name means one photo only within a class.
     return [match and (sample.label, match[1]) for sample, match in zip(samples, matches, strict=True)]
-
-
-def link_equal(keys: Iterable[Hashable | None]) -> list[Link]:
-    """A link from the first row with a key to each later row with that key."""
-    first: dict[Hashable, int] = {}
-    links = ((first.setdefault(key, row), row) for row, key in enumerate(keys) if key is not None)
-    return [(earlier, row) for earlier, row in links if earlier != row]
-
-
-def merge(rows: int, links: Iterable[Link]) -> np.ndarray:
-    """A group per row, such that linked rows share one. Groups are numbered in order of their first row."""
-    parent = list(range(rows))
-
-    def root(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
-    for first, second in links:
-        lower, higher = sorted((root(first), root(second)))
-        parent[higher] = lower
-    return np.unique([root(row) for row in range(rows)], return_inverse=True)[1].astype(np.int64)
 
 
 def conflicting_copies(samples: Sequence[Sample], links: Iterable[Link]) -> list[list[int]]:

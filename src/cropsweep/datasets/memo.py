@@ -26,6 +26,7 @@ def _database() -> Iterator[sqlite3.Connection]:
     path = cache_folder() / "images-1.sqlite"
     try:
         with closing(sqlite3.connect(path, timeout=120)) as database, database:
+            database.execute("PRAGMA page_size = 16384")  # a signature fills five pages of the usual size
             database.execute("CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value BLOB)")
             yield database
     except sqlite3.DatabaseError as error:

@@ -5,13 +5,14 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cropsweep import images
 from cropsweep.datasets import memo
-from cropsweep.datasets.parallel import map_in_threads
+from cropsweep.datasets.parallel import map_in_batches
 from cropsweep.datasets.phrases import listed
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.errors import InputError
@@ -50,7 +51,7 @@ def scan(table: SampleTable) -> Scan:
     keys = [f"file/{stamp}" for stamp in stamps]
     known = memo.recall(keys)
     new = [number for number, entry in enumerate(known) if entry is None]
-    identities = map_in_threads(_identify, (table.samples[number].path for number in new))
+    identities = map_in_batches(partial(map, _identify), (table.samples[number].path for number in new), 8)
 
     problems = list(table.problems)
     learnt = {}

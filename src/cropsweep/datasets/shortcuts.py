@@ -74,9 +74,11 @@ class _Judge:
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
         """Which rows are each row's neighbours. All that tie with the furthest neighbour count."""
-        from scipy.spatial.distance import cdist
-
-        distances = np.where(self.other_group, cdist(features, features, "sqeuclidean"), np.inf)
+        distances, columns = np.where(self.other_group, 0, np.inf), features.T.copy()
+        # In strips that fit the processor's cache. SciPy's cdist takes longer to import than this to run.
+        for start in range(0, len(features), 32):
+            for column in columns:
+                distances[start : start + 32] += np.square(column[start : start + 32, None] - column)
         rank = min(NEIGHBOURS, int(self.class_sizes.min()) - 1) - 1
         return distances <= np.partition(distances, rank, axis=1)[:, rank, None]
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cropsweep.datasets.findings import findings_of, warnings_of
-from cropsweep.datasets.groups import conflicting_copies, label_text, link_equal
+from cropsweep.datasets.groups import conflicting_copies, label_text
+from cropsweep.datasets.links import link_equal
 from cropsweep.datasets.samples import Sample, Shape
 from cropsweep.datasets.shortcuts import Clue, judge_clues
 from cropsweep.records import AuditSummary, ImageSet, Outline, Problem, ShownImage

@@ -43,11 +43,16 @@ def quantise(vectors: np.ndarray) -> np.ndarray:
     return np.rint(vectors * (_NORM / lengths)).astype(np.int8)
 
 
-def compare(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For every pair of rows: the similarity, and whether it needs a mirror."""
-    first, second = first.astype(np.float32), second.astype(np.float32)
-    odd = first[:, EVEN:] @ second[:, EVEN:].T
-    mirrored = odd < 0
-    similarity = np.abs(odd, out=odd)
-    similarity += first[:, :EVEN] @ second[:, :EVEN].T
-    return similarity, mirrored
+def compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The similarity of every pair of rows, mirrored or not. Leading axes are a batch."""
+    first = first.astype(np.float32, copy=False)
+    columns = second.astype(np.float32, copy=False).swapaxes(-1, -2)
+    similarity = first[..., EVEN:] @ columns[..., EVEN:, :]
+    np.abs(similarity, out=similarity)
+    similarity += first[..., :EVEN] @ columns[..., :EVEN, :]
+    return similarity
+
+
+def need_mirror(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each row is more like the mirror image of its counterpart."""
+    return np.einsum("...i,...i", first[..., EVEN:], second[..., EVEN:], dtype=np.int32) < 0

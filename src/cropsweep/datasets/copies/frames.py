@@ -8,6 +8,7 @@ from cropsweep.datasets.copies import descriptors
 from cropsweep.datasets.copies.alignment import Alignment
 from cropsweep.datasets.copies.neighbours import DescriptorIndex
 from cropsweep.datasets.copies.signature import Signature
+from cropsweep.datasets.parallel import map_in_batches
 
 SHORTLIST = 3
 _SIDE = 32
@@ -31,7 +32,7 @@ _DOWN, _ACROSS = _frequencies()
 
 class FrameIndex:
     def __init__(self, signatures: Iterable[Signature]) -> None:
-        self.index = DescriptorIndex(np.concatenate([_describe_frame(each.thumbnail) for each in signatures]))
+        self.index = DescriptorIndex(np.concatenate(list(map_in_batches(_describe_frames, signatures, 64))))
 
     def shortlists(self, images: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
         """(image, a look-alike in another group, the turn from the look-alike's frame to the image's)."""
@@ -39,9 +40,9 @@ class FrameIndex:
         neighbours, similarities = self.index.search(rows, groups.repeat(len(_TURNS)), SHORTLIST)
         for query, rank in np.argwhere(similarities > _MIN_SIMILARITY):
             row = int(neighbours[query, rank])
-            _, mirrored = descriptors.compare(self.index.vectors[[rows[query]]], self.index.vectors[[row]])
+            mirrored = descriptors.need_mirror(self.index.vectors[rows[query]], self.index.vectors[row])
             other, turn = divmod(row, len(_TURNS))
-            yield int(images[query]), other, _MIRROR @ _TURNS[turn] if mirrored.item() else _TURNS[turn]
+            yield int(images[query]), other, _MIRROR @ _TURNS[turn] if mirrored else _TURNS[turn]
 
 
 def align_frames(first: Signature, second: Signature, turn: np.ndarray) -> Alignment:
@@ -52,11 +53,15 @@ def align_frames(first: Signature, second: Signature, turn: np.ndarray) -> Align
     return Alignment(np.column_stack([linear, shift]), np.empty((0, 2, 2), np.float32))
 
 
-def _describe_frame(thumbnail: np.ndarray) -> np.ndarray:
+def _describe_frames(signatures: list[Signature]) -> list[np.ndarray]:
+    """For each image, a descriptor per turn."""
     import cv2
 
-    square = cv2.resize(thumbnail.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    views = square, square[::-1], square.T, square.T[::-1]
-    spectra = np.array([cv2.dct(np.ascontiguousarray(view))[_DOWN, _ACROSS] for view in views])
+    spectra = []
+    for each in signatures:
+        square = cv2.resize(each.thumbnail.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+        views = square, square[::-1], square.T, square.T[::-1]
+        spectra += [cv2.dct(np.ascontiguousarray(view)) for view in views]
     # Photos have most of their energy at the lowest frequencies, which tell them apart least.
-    return descriptors.quantise(spectra * np.hypot(_DOWN, _ACROSS))
+    weighted = np.array(spectra)[:, _DOWN, _ACROSS] * np.hypot(_DOWN, _ACROSS)
+    return np.split(descriptors.quantise(weighted), len(signatures))

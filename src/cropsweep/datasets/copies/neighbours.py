@@ -3,10 +3,12 @@
 import numpy as np
 
 from cropsweep.datasets.copies import descriptors
+from cropsweep.datasets.parallel import map_in_threads
 
 CELL_SIZE = 700
 PROBES = 3
-_BLOCK = 512
+_BLOCK = 2048
+_COMPARED_AT_ONCE = 100_000  # similarities, which then stay in the processor's cache
 
 
 class DescriptorIndex:
@@ -25,31 +27,38 @@ class DescriptorIndex:
 
         Both are (queries, count), best first. A similarity of 0 marks a place that was not filled.
         """
-        # Similarity and row share one integer, so one sort orders both and always breaks ties alike.
-        best = np.zeros((len(queries), count), np.int64)
         probes = self.probes[queries]
         visits = _rows_by_label(probes.ravel(), self.cell_count)
-        for members, visitors in zip(self.members, visits, strict=True):
+        cells = [
             # Only descriptors that repeat exactly overfill a cell, and a sample of those serves as well.
-            members = members[:: len(members) // (4 * CELL_SIZE) + 1]
-            for start in range(0, len(visitors) if len(members) else 0, _BLOCK):
-                slots = visitors[start : start + _BLOCK] // probes.shape[1]
-                found = self._search_cell(queries[slots], members, groups, count)
-                best[slots] = np.sort(np.hstack([best[slots], found]))[:, : -count - 1 : -1]
+            (members[:: len(members) // (4 * CELL_SIZE) + 1], visitors // probes.shape[1])
+            for members, visitors in zip(self.members, visits, strict=True)
+            if len(members) and len(visitors)
+        ]
+        # Similarity and row share one integer, so one sort orders both and always breaks ties alike.
+        best = np.zeros((len(queries), count), np.int64)
+        searches = map_in_threads(lambda c: self._search_cell(c[0], queries[c[1]], groups, count), cells)
+        for (_, slots), found in zip(cells, searches, strict=True):
+            best[slots] = np.sort(np.hstack([best[slots], found]))[:, : -count - 1 : -1]
         return (best & 0xFFFFFFFF).astype(np.int32), (best >> 32).astype(np.int16)
 
     def _search_cell(
-        self, rows: np.ndarray, members: np.ndarray, groups: np.ndarray, count: int
+        self, members: np.ndarray, rows: np.ndarray, groups: np.ndarray, count: int
     ) -> np.ndarray:
-        similarity, _ = descriptors.compare(self.vectors[rows], self.vectors[members])
-        np.putmask(similarity, groups[rows, None] == groups[members], 0)
-        keys = similarity.astype(np.int32)
-        keys <<= 16
-        keys |= np.arange(len(members), dtype=np.int32)
-        if len(members) > count:
+        # Scaled, so that each similarity comes with 16 free bits for its member's place.
+        scaled = np.asfortranarray(self.vectors[members] * np.float32(1 << 16))
+        places = np.arange(len(members), dtype=np.int32)
+        member_groups, count = groups[members], min(count, len(members))
+        best = np.empty((len(rows), count), np.int32)
+        step = _COMPARED_AT_ONCE // len(members)
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            keys = descriptors.compare(self.vectors[block], scaled).astype(np.int32)
+            np.copyto(keys, 0, where=groups[block, None] == member_groups)
+            keys |= places
             keys.partition(-count)
-            keys = keys[:, -count:]
-        return (keys >> 16).astype(np.int64) << 32 | members[keys & 0xFFFF]
+            best[start : start + step] = keys[:, -count:]
+        return (best >> 16).astype(np.int64) << 32 | members[best & 0xFFFF]
 
 
 def _centres(vectors: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from cropsweep.datasets.copies.verification import Match, Verdict
+from cropsweep.datasets.links import merge
 
 _SCENERY_SIGHTINGS = 3  # differing images that a spot must appear in to be scenery
 _SCENERY_RADIUS = 8  # thumbnail pixels
@@ -66,13 +67,7 @@ def wider_views(matches: Iterable[Match]) -> dict[int, list[int]]:
 
 
 def group(matches: Iterable[Match], image_count: int) -> np.ndarray:
-    """For each image, the number of its connected component."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    first, second = np.array([(match.first, match.second) for match in matches], int).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(image_count, image_count))
-    return connected_components(graph, directed=False)[1]
+    return merge(image_count, ((match.first, match.second) for match in matches))
 
 
 def _on_scenery(points: np.ndarray, sightings: list[np.ndarray]) -> np.ndarray:

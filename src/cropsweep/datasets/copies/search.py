@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -15,9 +15,12 @@ from cropsweep.datasets.copies.scenery import copies_among, group, wider_views
 from cropsweep.datasets.copies.signature import Signature
 from cropsweep.datasets.copies.verification import Match, Verdict, explain, judge
 from cropsweep.datasets.copies.votes import KeypointVotes
+from cropsweep.datasets.links import Link
+from cropsweep.datasets.parallel import map_in_batches, map_in_threads, one_thread_per_call
 
 _MAX_ROUNDS = 4
 _CROWD = 4  # from this size a group is searched again, through this many of its members
+_ALIGNED_AT_ONCE = 24
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,15 @@ class CopyPair:
     detail: str
 
 
-def find_copies(signatures: Sequence[bytes], searched: Callable[[int], None] | None = None) -> list[CopyPair]:
+def find_copies(
+    signatures: Sequence[bytes], searched: Callable[[int], None] | None = None, new: int | None = None
+) -> list[CopyPair]:
     """Pairs of indices into `signatures` that show one photo, in order, each with first < second.
 
     The connected components of the pairs are the groups of copies; not every pair within a group is listed.
     `searched` is told how many images the first and longest round has covered.
+    With `new`, only copies of the first so many images are sought.
     """
-    from threadpoolctl import threadpool_limits
-
     pairs = []
     first_with: dict[bytes, int] = {}
     for index in range(len(signatures)):
@@ -43,11 +47,10 @@ def find_copies(signatures: Sequence[bytes], searched: Callable[[int], None] | N
             pairs.append(CopyPair(first, index, "same pixels"))
     distinct = list(first_with.values())
     if len(distinct) > 1:
-        # The matrices are small: on a busy machine, threads waiting for each other cost ten times the work.
-        with threadpool_limits(1, "blas"):
+        with one_thread_per_call():
             copies = _Search(
                 lambda image: Signature.from_bytes(signatures[distinct[image]]), len(distinct)
-            ).run(searched)
+            ).run(np.flatnonzero(np.array(distinct) < (new or len(signatures))), searched)
         pairs += [CopyPair(distinct[each.first], distinct[each.second], each.detail) for each in copies]
     return sorted(pairs, key=lambda pair: (pair.first, pair.second))
 
@@ -61,8 +64,8 @@ class _Search:
         self.matches: dict[tuple[int, int], Match] = {}
         self.aligned: set[tuple[int, int]] = set()
 
-    def run(self, searched: Callable[[int], None] | None) -> list[Match]:
-        images = groups = np.arange(self.count)
+    def run(self, images: np.ndarray, searched: Callable[[int], None] | None) -> list[Match]:
+        groups = np.arange(self.count)
         for number in range(_MAX_ROUNDS):
             self._search(images, groups, None if number else searched)
             copies = copies_among(self.matches.values(), self.count)
@@ -74,33 +77,62 @@ class _Search:
         return copies
 
     def _search(self, images: np.ndarray, groups: np.ndarray, searched: Callable[[int], None] | None) -> None:
+        self._compare(self._shortlisted(images, groups, searched))
+        turned = [
+            (other, image, turn) if other < image else (image, other, turn.T)
+            for image, other, turn in self.frames.shortlists(images, groups)
+        ]
+        unsettled = [each for each in turned if not self._is_settled(each[:2])]
+        for match in filter(None, map_in_threads(lambda each: self._match_frames(*each), unsettled)):
+            if not self._is_settled((match.first, match.second)):
+                self._keep(match)
+        self._compare(
+            pair for wider in wider_views(self.matches.values()).values() for pair in pairwise(wider)
+        )
+
+    def _shortlisted(
+        self, images: np.ndarray, groups: np.ndarray, searched: Callable[[int], None] | None
+    ) -> Iterator[Link]:
         for done, (image, others) in enumerate(self.votes.shortlists(images, groups)):
             if searched and done:
                 searched(done)
-            for other in others:
-                self._compare(*sorted((image, other)))
-        for image, other, turn in self.frames.shortlists(images, groups):
-            first, second, turn = (other, image, turn) if other < image else (image, other, turn.T)
-            known = self.matches.get((first, second))
-            if not known or known.verdict < Verdict.SAME_OVERLAP:
-                self._verify(first, second, align_frames(self.load(first), self.load(second), turn))
-        for wider in wider_views(self.matches.values()).values():
-            for first, second in pairwise(wider):
-                self._compare(first, second)
+            yield from ((min(image, other), max(image, other)) for other in others)
 
-    def _compare(self, first: int, second: int) -> None:
-        if (first, second) not in self.aligned:
-            self.aligned.add((first, second))
-            if alignment := align(self.load(first), self.load(second)):
-                self._verify(first, second, alignment)
+    def _compare(self, pairs: Iterable[Link]) -> None:
+        def new() -> Iterator[Link]:
+            for pair in pairs:
+                if pair not in self.aligned:
+                    self.aligned.add(pair)
+                    yield pair
 
-    def _verify(self, first: int, second: int, alignment: Alignment) -> None:
+        for match in filter(None, map_in_batches(self._match_keypoints, new(), _ALIGNED_AT_ONCE)):
+            self._keep(match)
+
+    def _is_settled(self, pair: Link) -> bool:
+        return pair in self.matches and self.matches[pair].verdict >= Verdict.SAME_OVERLAP
+
+    def _keep(self, match: Match) -> None:
+        known = self.matches.get((match.first, match.second))
+        if not known or match.verdict > known.verdict:
+            self.matches[match.first, match.second] = match
+
+    # The methods below run in threads, and change nothing.
+
+    def _match_keypoints(self, pairs: list[Link]) -> Iterator[Match | None]:
+        alignments = align([(self.load(first), self.load(second)) for first, second in pairs])
+        for pair, alignment in zip(pairs, alignments, strict=True):
+            yield self._verify(*pair, alignment) if alignment else None
+
+    def _match_frames(self, first: int, second: int, turn: np.ndarray) -> Match | None:
+        return self._verify(first, second, align_frames(self.load(first), self.load(second), turn))
+
+    def _verify(self, first: int, second: int, alignment: Alignment) -> Match | None:
         evidence = self.load(first), self.load(second), alignment
-        verdict, known = judge(*evidence), self.matches.get((first, second))
-        if verdict and (not known or verdict > known.verdict):
-            detail = explain(*evidence) if verdict > Verdict.SHARED_OBJECT else ""
-            area_ratio = abs(np.linalg.det(alignment.matrix[:, :2]))
-            self.matches[first, second] = Match(first, second, verdict, alignment.points, area_ratio, detail)
+        if not (verdict := judge(*evidence)):
+            return None
+        detail = explain(*evidence) if verdict > Verdict.SHARED_OBJECT else ""
+        area_ratio = abs(np.linalg.det(alignment.matrix[:, :2]))
+        return Match(first, second, verdict, alignment.points, area_ratio, detail)
 
 
 def _members_of_grown_crowds(before: np.ndarray, after: np.ndarray) -> np.ndarray:

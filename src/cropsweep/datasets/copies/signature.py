@@ -60,7 +60,7 @@ def describe(pixels: np.ndarray) -> bytes:
     import cv2
 
     pixels = np.ascontiguousarray(pixels)
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
     thumbnail = _resize(grey, THUMBNAIL_SIDE)
     detected_in = _resize(grey, DETECTION_SIDE)
     keypoints, histograms = _detect(detected_in)
@@ -83,7 +83,7 @@ def _resize(grey: np.ndarray, side: int) -> np.ndarray:
     scale = side / np.sqrt(grey.size)
     width, height = (int(np.clip(round(length * scale), 16, 8 * side)) for length in grey.shape[::-1])
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
-    resized = cv2.resize(grey.astype(np.float32), (width, height), interpolation=interpolation)
+    resized = cv2.resize(grey, (width, height), interpolation=interpolation)
     low, high = float(resized.min()), float(resized.max())
     gain = min(255 / max(high - low, 1), 4)
     return cv2.convertScaleAbs(resized, alpha=gain, beta=-low * gain)

@@ -8,10 +8,12 @@ from cropsweep.datasets.copies import descriptors
 from cropsweep.datasets.copies.alignment import poses_agree
 from cropsweep.datasets.copies.neighbours import DescriptorIndex
 from cropsweep.datasets.copies.signature import Signature
+from cropsweep.datasets.parallel import map_in_batches
 
 NEIGHBOURS = 12
 SHORTLIST = 6
 _BATCH = 2000  # images searched at once, which bounds memory
+_RANKED_AT_ONCE = 8
 _MAX_MATCHES = 400
 
 
@@ -30,29 +32,47 @@ class KeypointVotes:
 
     def shortlists(self, images: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, list[int]]]:
         """Each of `images` with its likeliest copies in other groups, best first."""
-        row_groups = groups[self.owners]
+        row_groups = groups.astype(np.int32)[self.owners]
         for start in range(0, len(images), _BATCH):
             batch = images[start : start + _BATCH]
             rows = [np.arange(self.starts[image], self.starts[image + 1]) for image in batch]
-            neighbours, similarities = self.index.search(np.concatenate(rows), row_groups, NEIGHBOURS)
-            end = 0
-            for image, own in zip(batch, rows, strict=True):
-                end += len(own)
-                span = slice(end - len(own), end)
-                yield int(image), self._rank(own, neighbours[span], similarities[span]) if len(own) else []
+            found = self.index.search(np.concatenate(rows), row_groups, NEIGHBOURS)
+            ends = np.cumsum([len(own) for own in rows])[:-1]
+            searched = zip(rows, *(np.split(each, ends) for each in found), strict=True)
+            yield from zip(batch.tolist(), map_in_batches(self._rank, searched, _RANKED_AT_ONCE), strict=True)
 
-    def _rank(self, rows: np.ndarray, neighbours: np.ndarray, similarities: np.ndarray) -> list[int]:
-        # A match weighs what it has over the last neighbour, so a ruler seen in many images weighs little.
-        distances = np.sqrt(np.maximum(1 - similarities / descriptors.IDENTICAL, 0) + 0.002)
-        weights = (1.02 - distances / distances[:, -1:]) * (similarities > 0)
-        kept = np.argsort(-weights.ravel(), kind="stable")[:_MAX_MATCHES]
-        kept = kept[weights.ravel()[kept] > 0]
-        own, other, weights = rows[kept // NEIGHBOURS], neighbours.ravel()[kept], weights.ravel()[kept]
+    def _rank(self, searched: list[tuple[np.ndarray, ...]]) -> Iterator[list[int]]:
+        """The shortlist of each image, from its rows, their neighbours and their similarities."""
+        matches = [_weightiest(*each) for each in searched]
+        own, other, weights = map(np.concatenate, zip(*matches, strict=True))
+        voter = np.repeat(np.arange(len(matches)), [len(each[0]) for each in matches])
         owners = self.owners[other]
-        first, second = np.nonzero((owners[:, None] == owners) & (own[:, None] != own))
-        odd = self.index.vectors[:, descriptors.EVEN :]
-        mirrored = (odd[own].astype(np.int32) * odd[other]).sum(axis=1) < 0
+        first, second = _pairs_of_equals(voter << 32 | owners)
+        mirrored = descriptors.need_mirror(self.index.vectors[own], self.index.vectors[other])
         agree = poses_agree(self.keypoints[own], self.keypoints[other], mirrored, first, second)
+        agree &= own[first] != own[second]
         support = np.bincount(first[agree], weights[second[agree]], len(own))
-        order = np.argsort(-(support + weights), kind="stable")
-        return list(dict.fromkeys(owners[order[support[order] > 0]].tolist()))[:SHORTLIST]
+        supported = np.flatnonzero(support > 0)
+        order = supported[np.argsort(-(support + weights)[supported], kind="stable")]
+        for image in range(len(matches)):
+            yield list(dict.fromkeys(owners[order[voter[order] == image]].tolist()))[:SHORTLIST]
+
+
+def _weightiest(rows: np.ndarray, neighbours: np.ndarray, similarities: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The own row, the other row and the weight of an image's best matches."""
+    # A match weighs what it has over the last neighbour, so a ruler seen in many images weighs little.
+    distances = np.sqrt(np.maximum(1 - similarities / descriptors.IDENTICAL, 0) + 0.002)
+    weights = ((1.02 - distances / distances[:, -1:]) * (similarities > 0)).ravel()
+    least = np.partition(weights, -_MAX_MATCHES)[-_MAX_MATCHES] if len(weights) > _MAX_MATCHES else 0
+    kept = np.flatnonzero((weights >= least) & (weights > 0))
+    kept = kept[np.argsort(-weights[kept], kind="stable")[:_MAX_MATCHES]]
+    return rows[kept // NEIGHBOURS], neighbours.ravel()[kept], weights[kept]
+
+
+def _pairs_of_equals(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every ordered pair of places that hold one key, in time proportional to their number."""
+    order = np.argsort(keys, kind="stable")
+    _, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    starts, sizes = starts.repeat(sizes), sizes.repeat(sizes)
+    partners = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
+    return order.repeat(sizes), order[partners]
