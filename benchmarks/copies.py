@@ -15,10 +15,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cropsweep.datasets.copies import describe, find_copies
+from cropsweep.datasets.links import merge
 
 Random = np.random.Generator
 Edit = Callable[[np.ndarray, Random], np.ndarray]
@@ -202,10 +201,7 @@ def measure(images: Iterable[Image]) -> Outcome:
     start = time.process_time()
     pairs = find_copies([signatures[index] for index in order])
     search_seconds = time.process_time() - start
-    ends = order[[pair.first for pair in pairs]], order[[pair.second for pair in pairs]]
-    _, groups = connected_components(
-        coo_array((np.ones(len(pairs)), ends), (len(order),) * 2), directed=False
-    )
+    groups = merge(len(order), (order[[pair.first, pair.second]].tolist() for pair in pairs))
     return Outcome(photo_numbers, kinds, groups.tolist(), describe_seconds, search_seconds)
 
 

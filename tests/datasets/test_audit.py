@@ -205,6 +205,18 @@ def test_facts_do_not_depend_on_the_packs_size(tmp_path, monkeypatch):
         assert np.array_equal(pack.pixels(row), images.load_fitted(sample.path, 500, 700))
 
 
+def test_a_larger_pack_decodes_twice_only_where_that_gives_other_pixels(tmp_path, calls):
+    write_folders(tmp_path, {"a": 3, "b": 3})
+    for name, size in {
+        "a/whole.png": (900, 600),
+        "a/halved.jpg": (1000, 700),
+        "b/twice.jpg": (800, 600),
+    }.items():
+        save(tmp_path / name, picture(name, size))
+    audit_of(tmp_path, pack_size=(448, 448))
+    assert calls()["decode"] == 9 + 1
+
+
 def test_another_label_column_reuses_the_pack(tmp_path):
     table = write_table(tmp_path, [{"stress": row % 2, "severity": row % 3} for row in range(12)])
     assert audit_of(table, label="stress").pack(16, 16) == audit_of(table, label="severity").pack(16, 16)

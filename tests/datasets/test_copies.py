@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from cropsweep.datasets.copies import CopyPair, describe, descriptors, find_copies
+from cropsweep.datasets.copies.alignment import align
 from cropsweep.datasets.copies.neighbours import CELL_SIZE, DescriptorIndex
+from cropsweep.datasets.copies.signature import Signature
 
 # The benchmark's generators, so that tests and published figures mean the same by "a copy".
 _spec = importlib.util.spec_from_file_location(
@@ -138,9 +140,37 @@ def test_results_are_the_same_from_threads_and_from_a_mapped_file(tmp_path):
     assert find_copies(views) == pairs
 
 
+def test_a_pair_aligns_alike_alone_and_among_pairs_with_more_or_no_keypoints():
+    images = photo(0), photo(0)[60:130, 80:180], photo(0)[:, ::-1], np.zeros((40, 40, 3), np.uint8)
+    whole, cropped, flipped, blank = (Signature.from_bytes(describe(image)) for image in images)
+    pairs = [(whole, cropped), (blank, whole), (flipped, whole), (blank, blank), (cropped, flipped)]
+    together = list(align(pairs))
+    assert [bool(found) for found in together] == [True, False, True, False, True]
+    for pair, found in zip(pairs, together, strict=True):
+        [alone] = align([pair])
+        np.testing.assert_equal(alone and vars(alone), found and vars(found))
+
+
+def test_only_copies_of_new_images_are_sought_and_opencv_keeps_its_threads():
+    threads = cv2.getNumThreads()
+    signatures = [describe(image) for image in (photo(0), photo(1), photo(1)[::-1], photo(0)[:200])]
+    assert [(pair.first, pair.second) for pair in find_copies(signatures, new=1)] == [(0, 3)]
+    assert cv2.getNumThreads() == threads
+
+
+def test_an_index_of_one_cell_agrees_with_trying_every_pair():
+    vectors = descriptors.quantise(np.random.default_rng(0).normal(size=(500, descriptors.LENGTH)))
+    groups, plain = np.arange(500) // 50, vectors.astype(int)
+    mirrored = plain * np.where(np.arange(descriptors.LENGTH) < descriptors.EVEN, 1, -1)
+    expected = np.maximum(plain @ plain.T, plain @ mirrored.T) * (groups[:, None] != groups)
+    neighbours, similarities = DescriptorIndex(vectors).search(np.arange(500), groups, 5)
+    assert np.array_equal(similarities, -np.sort(-expected)[:, :5])
+    assert np.array_equal(similarities, np.take_along_axis(expected, neighbours, axis=1))
+
+
 def test_an_index_of_many_cells_finds_mirrored_neighbours_outside_the_own_group():
     random = np.random.default_rng(0)
-    vectors = random.normal(size=(70 * CELL_SIZE, descriptors.LENGTH))
+    vectors = random.normal(size=(65 * CELL_SIZE, descriptors.LENGTH))
     vectors[100:200] = vectors[:100] + random.normal(0, 0.1, (100, descriptors.LENGTH))
     vectors[100:200, descriptors.EVEN :] *= -1
     index = DescriptorIndex(descriptors.quantise(vectors))

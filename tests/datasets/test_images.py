@@ -10,7 +10,15 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from cropsweep import images
-from cropsweep.images import UnreadableImage, decode, fit, list_images, load_fitted, upright_size
+from cropsweep.images import (
+    UnreadableImage,
+    decode,
+    fit,
+    is_image_name,
+    list_files,
+    load_fitted,
+    upright_size,
+)
 
 
 def noise(height=24, width=40, dtype=np.uint8, top=256):
@@ -196,13 +204,12 @@ def test_listing_skips_junk_and_follows_links_without_looping(tmp_path):
     (root / "c").symlink_to(tmp_path / "elsewhere")
     (root / "a/loop").symlink_to(root)
     (root / "b/up").symlink_to(tmp_path)
-    assert list_images(root) == [root / name for name in [*kept, "c/2.jpg"]]
+    assert list_files(root) == [*kept, "c/2.jpg"]
 
 
 def test_real_files_match_an_independent_reading(real_data):
-    paths = list_images(real_data / "formats/images")
-    assert paths == sorted((real_data / "formats/images").iterdir())
-    for path in paths:
+    for path in sorted((real_data / "formats/images").iterdir()):
+        assert is_image_name(path.name)
         pixels = decode(path)
         assert pixels.shape == (*upright_size(path)[::-1], 3), path.name
         assert (pixels.dtype == np.uint16) == ("16bit" in path.name)

@@ -4,9 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cropsweep.datasets.groups import declared_groups, merge, roboflow_sources
+from cropsweep.datasets.groups import declared_groups, roboflow_sources
+from cropsweep.datasets.links import merge
 from cropsweep.datasets.samples import Sample, Shape
-from cropsweep.datasets.split import Splitter, split_rule
+from cropsweep.datasets.split import Splitter
+from cropsweep.datasets.split_rule import split_rule
 from cropsweep.errors import InputError
 from cropsweep.job import Data
 

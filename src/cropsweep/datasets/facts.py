@@ -146,10 +146,12 @@ def _measure(pixels: np.ndarray) -> _Reading:
 
 
 def _border_colours(pixels: np.ndarray) -> list[int]:
+    import cv2
+
     depth = max(1, min(pixels.shape[:2]) // 25)
     start, end, whole = slice(depth), slice(-depth, None), slice(None)
     patches = [pixels[rows, columns] for rows in (start, end, whole) for columns in (start, end, whole)]
-    return [round(value) for patch in patches[:-1] for value in patch.mean(axis=(0, 1)).tolist()]
+    return [round(3 * total / patch.size) for patch in patches[:-1] for total in cv2.sumElems(patch)[:3]]
 
 
 def _key(kind: str, digest: str) -> str:

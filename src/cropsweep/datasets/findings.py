@@ -10,7 +10,7 @@ import numpy as np
 from cropsweep.datasets.groups import declared_groups, label_text, require_column, roboflow_sources
 from cropsweep.datasets.phrases import counted, listed, quoted
 from cropsweep.datasets.shortcuts import Clue
-from cropsweep.datasets.split import PART_WORDS
+from cropsweep.datasets.split_rule import PART_WORDS
 
 if TYPE_CHECKING:
     from cropsweep.datasets.audit import Audit

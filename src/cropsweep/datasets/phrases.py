@@ -7,10 +7,10 @@ def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
-def listed(items: Iterable[str], most: int = 5) -> str:
-    """'a', 'a and b', 'a, b and c', or the first few 'and 7 more'."""
+def listed(items: Iterable[str], most: int | None = 5) -> str:
+    """'a', 'a and b', 'a, b and c', or the first few 'and 7 more'. Never 'and 1 more'."""
     words = list(items)
-    if len(words) > most:
+    if most is not None and len(words) > most + 1:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 

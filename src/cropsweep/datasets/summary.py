@@ -130,9 +130,6 @@ def _shown(sample: Sample, part: str) -> ShownImage:
 def _polygons(shape: Shape) -> list[np.ndarray]:
     if shape.polygons or shape.rle is None:
         return shape.polygons
-    import cv2
-    from faster_coco_eval.core.mask import decode
+    from cropsweep.datasets import masks
 
-    mask = np.ascontiguousarray(decode(shape.rle))
-    contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_TC89_L1)
-    return [(contour[:, 0] + 0.5) / mask.shape[::-1] for contour in contours]
+    return masks.outlines(masks.grid_of(shape), np.array(shape.box))

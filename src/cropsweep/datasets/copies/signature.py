@@ -81,7 +81,7 @@ def _resize(grey: np.ndarray, side: int) -> np.ndarray:
     import cv2
 
     scale = side / np.sqrt(grey.size)
-    width, height = (int(np.clip(round(length * scale), 16, 8 * side)) for length in grey.shape[::-1])
+    width, height = (min(max(round(length * scale), 16), 8 * side) for length in grey.shape[::-1])
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     resized = cv2.resize(grey, (width, height), interpolation=interpolation)
     low, high = float(resized.min()), float(resized.max())
