@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from itertools import compress
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,7 @@ from cropsweep.lease import Holder, LeaseFile, Sighting
 from cropsweep.runs import Run
 from cropsweep.s3_requests import Refused
 from cropsweep.storage import Location, guarded
+from cropsweep.threads import in_parallel
 
 BEAT_SECONDS = 3.0
 LEASE_SECONDS = 20.0
@@ -34,7 +36,7 @@ def check_out(run: Run, source: Location, writes: bool = True) -> None:
             f"{out} is inside the dataset, which is only read. Choose another folder with --out."
         )
     if not _marker(run).is_file():
-        taken = [name for name in _WRITTEN if (out / name).is_file()]
+        taken = list(compress(_WRITTEN, in_parallel(lambda name: (out / name).is_file(), _WRITTEN)))
         taken += [folder.name for folder in (run.tables, run.figures) if folder.files()]
         if taken:
             raise InputError(f"{out} holds a {taken[0]} that cropsweep did not write. Choose another --out.")

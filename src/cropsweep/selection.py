@@ -12,6 +12,11 @@ from cropsweep.tasks.table import higher_is_better
 
 def best_trial(run: Run, variant: str | None = None) -> PlannedTrial:
     """The best seed of `variant`, or of the variant with the best mean. Ties go to the first listed."""
+    with run.reading():
+        return _best_trial(run, variant)
+
+
+def _best_trial(run: Run, variant: str | None) -> PlannedTrial:
     manifest = run.manifest()
     names = [known.name for known in manifest.variants]
     if variant is not None and variant not in names:

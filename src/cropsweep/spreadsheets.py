@@ -31,4 +31,5 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def parse_csv(text: str) -> list[list[str]]:
     """The rows that `csv_text` wrote, header first."""
-    return [[unguard(cell) for cell in row] for row in csv.reader(io.StringIO(text))]
+    rows = csv.reader(io.StringIO(text))
+    return [list(map(unguard, row)) for row in rows] if "'" in text else list(rows)

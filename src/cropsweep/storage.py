@@ -97,7 +97,8 @@ class Location:
         return self.path.resolve().is_relative_to(folder.path.resolve())
 
     def is_file(self) -> bool:
-        return self.size() is not None
+        known = _read_early.get() or {}
+        return (known[self] if self in known else self.size()) is not None
 
     def exists(self) -> bool:
         """Whether this is a file or a folder. On S3, a folder exists while it holds a file."""
@@ -112,8 +113,11 @@ class Location:
         return [FileEntry(*found) for found in sorted(self._file.below())]
 
     def read_if_there(self) -> bytes | None:
-        early = _read_early.get() or {}
-        return early[self] if self in early else self._file.read()
+        if (known := _read_early.get()) is None or not self.is_remote:
+            return self._file.read()
+        if self not in known:
+            known[self] = self._file.read()
+        return known[self]
 
     def read_bytes(self) -> bytes:
         if (content := self.read_if_there()) is None:
@@ -194,11 +198,15 @@ def guarded(folder: Location, check: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def read_early(files: Iterable[Location]) -> Iterator[None]:
-    """Fetch those on S3 all at once. The block, which must not change them, reads them from memory."""
-    known = _read_early.get() or {}
+    """Fetch those on S3 all at once. Until the outermost such block ends, no file on S3 is read twice.
+
+    So the block must not change a file that it reads.
+    """
+    if (known := _read_early.get()) is None:
+        known = {}
     wanted = [file for file in dict.fromkeys(files) if file.is_remote and file not in known]
-    contents = in_parallel(Location.read_if_there, wanted)
-    before = _read_early.set(known | dict(zip(wanted, contents, strict=True)))
+    known.update(zip(wanted, in_parallel(Location.read_if_there, wanted), strict=True))
+    before = _read_early.set(known)
     try:
         yield
     finally:

@@ -126,6 +126,11 @@ def add_search(run, trials):
     return ledger
 
 
+def blank_charts(charts, synthetic):
+    """Stands in for `exhibits.draw_charts`, which takes most of a report's time."""
+    return [{f"{name}.{kind}": b"<svg></svg>" for kind in ("pdf", "png", "svg")} for name in charts]
+
+
 def _write_data(run, names, labels, classes):
     metadata = [[("site", "north" if n % 4 < 2 else "south")] for n in range(len(names))]
     run.write_samples(
@@ -151,6 +156,7 @@ def _write_data(run, names, labels, classes):
             counts={
                 part: dict.fromkeys(classes, len(names) // len(classes)) for part in ("train", "val", "test")
             },
+            part_sizes=dict.fromkeys(("train", "val", "test"), len(names)) | {"excluded": 0},
             split_method="at random by plot",
             copy_pairs=0,
             leaked=0,

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from reporting.browser import loaded_page
-from reporting.made_up_runs import add_search, epoch, make_run, variant
+from reporting.made_up_runs import add_search, blank_charts, epoch, make_run, variant
 from sklearn.metrics import f1_score
 
 from cropsweep.errors import InputError
 from cropsweep.records import TrialResult
-from cropsweep.reporting import fonts, report
+from cropsweep.reporting import exhibits, fonts
 from cropsweep.reporting.report import write_report
 from cropsweep.reporting.results import result_rows
 from cropsweep.reporting.searches import importances
@@ -47,7 +47,7 @@ def svg_texts(path):
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Drawing takes most of a report's time, and these tests read its tables and words."""
-    monkeypatch.setattr(report, "chart_files", lambda chart, name, synthetic: {f"{name}.svg": b"<svg></svg>"})
+    monkeypatch.setattr(exhibits, "draw_charts", blank_charts)
 
 
 @pytest.fixture(scope="module")
@@ -235,6 +235,15 @@ def test_a_second_report_redraws_only_what_changed_and_removes_only_its_own_file
     assert not (run.tables / "search.tex").is_file()
 
 
+def test_a_changed_list_of_written_files_removes_nothing_outside_its_folder(tmp_path):
+    run = Run(tmp_path)
+    (run.location / "split.csv").write_bytes(b"kept")
+    (run.tables / "old.csv").write_bytes(b"")
+    (run.tables / exhibits.WRITTEN).write_bytes(b"../split.csv\r\nold.csv\r\n\xff")
+    exhibits.keep_only(run.tables, [])
+    assert [entry.path for entry in run.location.files()] == ["split.csv", "tables/.written"]
+
+
 def test_failed_and_pending_trials_are_shown_and_not_scored(tmp_path, no_drawing):
     run = make_run(tmp_path, [variant("base"), variant("other"), variant("waiting")], seeds=2)
     run.trial("v1-s1-f0").write_result(TrialResult(status="failed", error="out of <memory>"))
@@ -247,7 +256,7 @@ def test_failed_and_pending_trials_are_shown_and_not_scored(tmp_path, no_drawing
         assert phrase in page_text(run)
 
 
-def test_a_run_with_nothing_finished_has_a_report(tmp_path):
+def test_a_run_with_nothing_finished_has_a_report(tmp_path, no_drawing):
     run = make_run(tmp_path, [variant("base"), variant("lr=1", ablates=("train.lr", 1, 0.1))], seeds=1)
     add_search(run, 1)
     run.write_manifest(run.manifest().model_copy(update={"trials": []}))
@@ -309,6 +318,28 @@ def test_variants_tested_on_different_images_are_refused(tmp_path):
         write_report(run)
 
 
+@pytest.mark.parametrize(
+    ("file", "remedy"),
+    [("trials/v0-s0-f0/predictions.csv", ".*v0-s0-f0"), ("records/samples.parquet", "it")],
+)
+def test_a_file_cut_short_is_named_with_what_to_delete(tmp_path, file, remedy):
+    run = make_run(tmp_path, [variant("base")], seeds=1, images=6)
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-30])
+    with pytest.raises(InputError, match=f"{file} is damaged. Delete {remedy} and run"):
+        write_report(run)
+
+
+def test_predictions_are_read_back_exactly_whatever_the_names(tmp_path):
+    names = [*AWKWARD, "'=quoted", 'a "b", c\nd', "nan", " 1.0 "]
+    shares = np.random.default_rng(0).dirichlet(np.full(len(names), 0.05), len(names)).astype(np.float32)
+    shares[0] = np.nan
+    folder = Run(tmp_path).trial("trial")
+    folder.write_predictions(Predictions(names, np.arange(len(names)), shares), names)
+    found = folder.predictions()
+    assert (found.images, found.labels.tolist()) == (names, list(range(len(names))))
+    np.testing.assert_array_equal(found.probabilities, shares, strict=True)
+
+
 def test_a_large_study_keeps_every_variant_class_and_search_trial(tmp_path, no_drawing):
     variants = [variant("模型" + "甲" * n, 3) for n in range(40)]
     run = make_run(tmp_path, variants, [f"class {n}" for n in range(100)], seeds=1, images=40)
@@ -328,9 +359,12 @@ def test_a_report_is_written_and_tidied_on_s3(s3_bucket, no_drawing):
     assert not (run.figures / "confusion-old.svg").is_file()
 
 
-def test_reporting_loads_no_heavy_library_on_import():
+def test_status_and_a_report_of_unchanged_figures_load_no_heavy_library(tmp_path):
     code = (
-        "import sys, cropsweep.reporting.report, cropsweep.reporting.board, cropsweep.studies.events;"
-        "print({'torch', 'ray', 'matplotlib', 'scipy'} & set(sys.modules))"
+        "import sys, cropsweep, cropsweep.reporting.board; heavy = {'torch', 'ray', 'matplotlib', 'pandas'};"
+        "cropsweep.status(sys.argv[1]); print((heavy | {'numpy', 'pyarrow'}) & set(sys.modules));"
+        "import cropsweep.studies.events; cropsweep.report(sys.argv[1]); print(heavy & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    run = make_run(tmp_path, [variant("base")], seeds=1, images=6)
+    write_report(run)
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split() == ["set()"] * 2

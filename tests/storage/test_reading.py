@@ -1,18 +1,19 @@
 import threading
 
-from reporting.made_up_runs import add_search, make_run, variant
+from reporting.made_up_runs import add_search, blank_charts, make_run, variant
 
+from cropsweep.reporting import exhibits
 from cropsweep.reporting.board import EventMirror
-from cropsweep.reporting.classification import ClassReport
+from cropsweep.reporting.report import write_report
 from cropsweep.reporting.status import read_status
-from cropsweep.reporting.study import read_study
 from cropsweep.runs import Run
 from cropsweep.s3 import S3Object
+from cropsweep.selection import best_trial
 from cropsweep.threads import in_parallel
 
 
 def test_trials_on_s3_are_read_together_and_once(s3_bucket, tmp_path, monkeypatch):
-    make_run(tmp_path / "out", [variant("base"), variant("other")], images=24)
+    make_run(tmp_path / "out", [variant("base"), variant("other")], images=24, strata=["site"])
     local, remote = Run(tmp_path / "out"), Run(f"{s3_bucket}/out")
     add_search(local, 4)
     local.trial(local.manifest().trials[0].trial).events.write_bytes(b"events")
@@ -21,19 +22,25 @@ def test_trials_on_s3_are_read_together_and_once(s3_bucket, tmp_path, monkeypatc
     asked, ask = [], S3Object._if_there
 
     def noted(self, attempt):
-        if "/trials/" in self._uri:
-            asked.append((self._uri, threading.current_thread()))
+        asked.append((self._key, threading.current_thread()))
         return ask(self, attempt)
 
-    def evidence():
-        with remote.reading(predictions=True):
-            return ClassReport(read_study(remote)).evidence()
+    def files_read(read):
+        asked.clear()
+        read(remote)
+        files = [file for file, _ in asked]
+        assert len(set(files)) == len(files)
+        assert not [
+            file for file, thread in asked if "/trials/" in file and thread is threading.main_thread()
+        ]
+        return files
 
     monkeypatch.setattr(S3Object, "_if_there", noted)
-    for read in (lambda: read_status(remote), evidence, EventMirror(remote, tmp_path / "board").refresh):
-        asked.clear()
-        read()
-        files, threads = zip(*asked, strict=True)
-        assert len(set(files)) == len(files) and threading.current_thread() not in threads
+    monkeypatch.setattr(exhibits, "draw_charts", blank_charts)
+    assert "out/trials/search-2/result.json" in files_read(read_status)
+    assert not [
+        file for read in (write_report, best_trial) for file in files_read(read) if "/trials/search" in file
+    ]
+    files_read(lambda run: EventMirror(run, tmp_path / "board").refresh())
     assert read_status(remote) == read_status(local)
     assert [file.read_bytes() for file in (tmp_path / "board").rglob("events*")] == [b"events"]

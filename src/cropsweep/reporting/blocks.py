@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -55,3 +56,8 @@ Block = Text | Table | Chart | Gallery
 class Section:
     title: str
     blocks: list[Block]
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters that XML and LaTeX refuse."""
+    return re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", text)

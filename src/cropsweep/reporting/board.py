@@ -81,8 +81,8 @@ def _run_names(run: Run) -> Iterator[tuple[str, str]]:
         yield f"{folders[planned.variant]}/seed-{planned.seed}{fold(planned.fold)}", planned.trial
     for parent in manifest.parents:
         yield f"{folders[parent.variant]}/{parent.role}-seed-{parent.seed}{fold(parent.fold)}", parent.trial
-    for search in manifest.searches:
-        ledger = run.ledger(search.ledger)
+    ledgers = in_parallel(run.ledger, [search.ledger for search in manifest.searches])
+    for search, ledger in zip(manifest.searches, ledgers, strict=True):
         for suggestion in ledger.suggestions if ledger else []:
             name = f"search/{folders[search.variant]}{fold(search.fold)}/trial-{suggestion.number + 1:02}"
             yield name, suggestion.trial

@@ -1,11 +1,12 @@
-"""The figures that are particular to classification."""
+"""The figures that are particular to classifiers: confusions, hard images and heatmaps."""
 
 from __future__ import annotations
 
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,8 +38,6 @@ def hardest(
     figure: Figure, classes: list[str], jpegs: list[bytes], names: list[str], confidence: list[list[float]]
 ) -> None:
     """A column per class: its hardest image above each variant's probability for that class."""
-    from PIL import Image, ImageOps
-
     tiles = [Image.open(io.BytesIO(jpeg)).convert("RGB") for jpeg in jpegs]
     aspect = min(1.0, max(tile.height / tile.width for tile in tiles))
     size = (240, max(60, round(240 * aspect)))
@@ -55,6 +54,26 @@ def hardest(
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(range(len(classes)), classes, **slant)
     axes.set_yticks(range(len(names)), names)
+
+
+def heatmaps(figure: Figure, jpeg: bytes, columns: list[str], rows: list[str]) -> None:
+    """A mosaic of tiles, with a name for each column and row."""
+    mosaic = Image.open(io.BytesIO(jpeg))
+    inches = 1.1 / 160  # per pixel, so a thumbnail is 1.1 inches across
+    slanted = max(map(len, columns)) * 0.065 > mosaic.width / len(columns) * inches
+    beside, above = 0.065 * max(map(len, rows)), 0.035 * max(map(len, columns)) * slanted
+    figure.set_size_inches(
+        mosaic.width * inches + beside + 0.3 + above, mosaic.height * inches + above + 0.55
+    )
+    axes = figure.subplots()
+    axes.imshow(mosaic, extent=(0, len(columns), len(rows), 0), interpolation="none")
+    axes.set_aspect(mosaic.height / len(rows) / (mosaic.width / len(columns)))
+    slant: dict[str, Any] = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
+    axes.xaxis.tick_top()
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
 
 
 def _heat(axes: Axes, shares: np.ndarray, texts: list[list[str]]) -> None:

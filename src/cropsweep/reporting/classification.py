@@ -11,14 +11,13 @@ from cropsweep.reporting import class_plots
 from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Table, Text
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.task_report import TaskReport
-from cropsweep.reporting.wording import MISSING, Measure
+from cropsweep.reporting.wording import MISSING, SHARE
 from cropsweep.tasks.class_metrics import class_scores, confusion, group_tallies, tally, tally_scores
 
 MOST_MISTAKES = 18
 MOST_HARDEST = 8
 # A confusion matrix is the slowest figure, the more so with many classes.
 MOST_MATRICES, MOST_LARGE_MATRICES = 12, 2
-SHARE = Measure("share")
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import inspect
 import io
 import warnings
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cropsweep.reporting.blocks import SYNTHETIC, Chart
+from cropsweep.reporting.blocks import SYNTHETIC, Chart, printable
 from cropsweep.reporting.fonts import choose_fonts
-from cropsweep.reporting.wording import printable
 from cropsweep.spreadsheets import csv_text
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 FORMATS = ("svg", "pdf", "png")
 LONGEST_NAME = 44
+# A process takes about as long to start as three charts take to draw.
+CHARTS_PER_PROCESS, MOST_PROCESSES = 4, 8
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 9,
@@ -42,7 +45,44 @@ def stamp(chart: Chart, synthetic: bool) -> bytes:
     return f"<!-- {digest.hexdigest()[:32]} -->\n".encode()
 
 
-def chart_files(chart: Chart, name: str, synthetic: bool) -> dict[str, bytes]:
+def draw_charts(charts: Mapping[str, Chart], synthetic: bool) -> list[dict[str, bytes]]:
+    """The files of each named chart. Drawing holds the interpreter, so many charts take processes."""
+    if (processes := len(charts) // CHARTS_PER_PROCESS) < 2:
+        return [_chart_files(chart, name, synthetic) for name, chart in charts.items()]
+    from joblib import Parallel, cpu_count, delayed
+
+    share = Parallel(min(processes, MOST_PROCESSES, cpu_count()), batch_size=1)
+    return share(delayed(_chart_files)(chart, name, synthetic) for name, chart in charts.items())
+
+
+@contextmanager
+def _collecting_later() -> Iterator[None]:
+    """Nothing of a figure is garbage until it is saved, and looking for some takes a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _fonts_without_layout() -> Iterator[None]:
+    """A PDF's glyphs are placed already. Cutting down the tables that placed them took half its time."""
+    from fontTools import subset
+
+    options = subset.Options
+    unused = [*options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    subset.Options = partial(options, drop_tables=unused)
+    try:
+        yield
+    finally:
+        subset.Options = options
+
+
+@_collecting_later()
+def _chart_files(chart: Chart, name: str, synthetic: bool) -> dict[str, bytes]:
     """Contents by file name. Names that no installed font can draw are numbered in the PDF and PNG."""
     from matplotlib import style
 
@@ -56,7 +96,7 @@ def chart_files(chart: Chart, name: str, synthetic: bool) -> dict[str, bytes]:
     if len(families) > 1:
         # Most CJK fonts have PostScript outlines, which cannot be embedded as Type 42.
         settings["pdf.fonttype"] = 3
-    with style.context(["default", settings]), warnings.catch_warnings():
+    with style.context(["default", settings]), warnings.catch_warnings(), _fonts_without_layout():
         if missing:
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = _draw(chart, data, mark)

@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from cropsweep.datasets.phrases import counted
+from cropsweep.datasets.phrases import counted, listed
 from cropsweep.models.graders import METHODS
 from cropsweep.records import SEGMENTER, Feature, Grading, Manifest
 from cropsweep.reporting import grade_plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table, Text
-from cropsweep.reporting.classification import SHARE, ClassReport
+from cropsweep.reporting.classification import ClassReport
 from cropsweep.reporting.comparison import Comparison
+from cropsweep.reporting.comparison_tables import result_sections
 from cropsweep.reporting.objects import ObjectReport
 from cropsweep.reporting.sections import curve_section
 from cropsweep.reporting.study import Entry, Study, read_study
-from cropsweep.reporting.wording import MEASURES, listing, setting
+from cropsweep.reporting.wording import MEASURES, SHARE, setting
 from cropsweep.runs import Run
 
 
@@ -46,15 +47,16 @@ class GradeReport(ClassReport):
             )
         if grading.symptoms:
             sentences.append(
-                f"Symptoms were measured as the {listing(grader.symptoms)} of the {grader.masks} masks of "
-                f"{listing(grader.classes or [])}."
+                f"Symptoms were measured as the {listed(grader.symptoms, None)} of the {grader.masks} "
+                f"masks of {listed(grader.classes or [], None)}."
             )
         method = METHODS[grader.name]
         values = {key: getattr(grader, key) for key in method.options}
         options = [f"{k} by grid search" if v is None else f"{k} = {setting(v)}" for k, v in values.items()]
         sentences.append(
             f"The {'base ' * (len(self.study.entries) > 1)}grader, {method.description}"
-            f"{f' ({listing(options)})' * bool(options)}, took these features, standardised on training data."
+            f"{f' ({listed(options, None)})' * bool(options)}, took these features, "
+            "standardised on training data."
         )
         if segmenter:
             segmenter.insert(0, "Symptoms were segmented first, on the annotated photos of the same split.")
@@ -83,8 +85,9 @@ class GradeReport(ClassReport):
         ]
         if labelled := [name for name, grader in graders.items() if grader.masks == "labelled"]:
             notes.append(
-                f"The true masks, of test photos too, were given to {listing(labelled)}: this shows what a "
-                "perfect segmenter would allow, and is never chosen over a variant that can grade new photos."
+                f"The true masks, of test photos too, were given to {listed(labelled, None)}: this shows "
+                "what a perfect segmenter would allow, and is never chosen over a variant that can grade new "
+                "photos."
             )
         return notes
 
@@ -102,7 +105,7 @@ class GradeReport(ClassReport):
         if not self._segmenters:
             return []
         report = self._segmenters
-        parts = [*Comparison(report.study, report.evidence()).sections(), *report.sections()]
+        parts = [*result_sections(Comparison(report.study, report.evidence())), *report.sections()]
         sections = []
         for part in [*parts, curve_section(report.study)]:
             blocks = [

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import io
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from cropsweep.reporting import class_plots
 from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Text
 from cropsweep.reporting.task_report import TaskReport
+from cropsweep.storage import read_early
 from cropsweep.tasks.heatmaps import Heatmap, from_table, overlay
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 MOST_VARIANTS = 8
-_TILE, _GAP = 160, 3
+_GAP = 3
 
 
 def heatmap_section(task: TaskReport) -> Section:
     """Empty for a task without heatmaps, and for trials that stored none."""
-    study, by_variant = task.study, {}
-    images: list[str] = []
+    study, folders, by_variant = task.study, {}, {}
     for entry in task.shown[:MOST_VARIANTS]:
         folds = list(entry.seeds.values())[task.featured_seed(entry)]
-        folder = study.run.trial(folds[study.best.fold if study.best else 0])
-        if (table := folder.heatmaps()) is not None:
-            by_variant[entry.label], images = from_table(table), images or folder.test_images()
+        folders[entry.label] = study.run.trial(folds[study.best.fold if study.best else 0])
+    images: list[str] = []
+    with read_early(folder.heatmap_file for folder in folders.values()):
+        for label, folder in folders.items():
+            if (table := folder.heatmaps()) is not None:
+                by_variant[label], images = from_table(table), images or folder.test_images()
     if not by_variant:
         return Section("Heatmaps", [])
 
@@ -84,27 +84,8 @@ def _examples(by_variant: dict[str, list[Heatmap]], photos: dict[int, Image.Imag
         if measured
         else "Grad-CAM on the first test image of each class shown. Bright areas spoke for that class."
     )
-    return Chart(
-        "heatmaps", caption, grid, {"jpeg": _jpeg(mosaic), "columns": [*shown.values()], "rows": [*lines]}
-    )
-
-
-def grid(figure: Figure, jpeg: bytes, columns: list[str], rows: list[str]) -> None:
-    mosaic = Image.open(io.BytesIO(jpeg))
-    inches, slanted = 1.1 / _TILE, max(map(len, columns)) * 0.065 > mosaic.width / len(columns) * 1.1 / _TILE
-    beside, above = 0.065 * max(map(len, rows)), 0.035 * max(map(len, columns)) * slanted
-    figure.set_size_inches(
-        mosaic.width * inches + beside + 0.3 + above, mosaic.height * inches + above + 0.55
-    )
-    axes = figure.subplots()
-    axes.imshow(mosaic, extent=(0, len(columns), len(rows), 0), interpolation="none")
-    axes.set_aspect(mosaic.height / len(rows) / (mosaic.width / len(columns)))
-    slant: dict[str, Any] = {"rotation": 30, "ha": "left", "rotation_mode": "anchor"} if slanted else {}
-    axes.xaxis.tick_top()
-    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
-    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+    data = {"jpeg": _jpeg(mosaic), "columns": [*shown.values()], "rows": [*lines]}
+    return Chart("heatmaps", caption, class_plots.heatmaps, data)
 
 
 def _jpeg(image: Image.Image) -> bytes:

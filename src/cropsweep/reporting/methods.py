@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from cropsweep.datasets.phrases import counted
+from cropsweep.datasets.phrases import counted, listed
 from cropsweep.job import Augment, Stage
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.reporting.comparison import Evidence
 from cropsweep.reporting.statistics import RESAMPLES
 from cropsweep.reporting.study import Study
-from cropsweep.reporting.wording import listing, setting
+from cropsweep.reporting.wording import setting
 from cropsweep.tasks.table import TASKS
 
 OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD"}
@@ -44,8 +44,7 @@ def methods_paragraphs(
 def _data(study: Study, audit: AuditSummary | None) -> list[str]:
     if audit is None:
         return []
-    job = study.manifest.job
-    sizes = audit.part_sizes or {part: sum(counts.values()) for part, counts in audit.counts.items()}
+    job, sizes = study.manifest.job, audit.part_sizes
     classes = f"of {counted(len(audit.classes), 'class', 'classes')}"
     if audit.task == "regress":
         classes = f"with a measured {study.manifest.classes[0]}"
@@ -53,16 +52,16 @@ def _data(study: Study, audit: AuditSummary | None) -> list[str]:
     first = f" in the first of {job.repeat.folds} folds" if job.repeat.folds > 1 else ""
     sentences = [
         f"The dataset held {images} {classes}, in {counted(audit.groups, 'group')}.",
-        f"Images were split {audit.split_method}, giving {sizes.get('train', 0):,} for training, "
-        f"{sizes.get('val', 0):,} for validation and {sizes.get('test', 0):,} for testing{first}.",
+        f"Images were split {audit.split_method}, giving {sizes['train']:,} for training, "
+        f"{sizes['val']:,} for validation and {sizes['test']:,} for testing{first}.",
     ]
-    if excluded := sizes.get("excluded"):
+    if excluded := sizes["excluded"]:
         sentences.append(
             f"Another {counted(excluded, 'image was', 'images were')} excluded to prevent leakage."
         )
     if leaky := [entry.name for entry in study.entries if entry.leaky]:
         sentences.append(
-            f"For {listing(leaky)}, copies of held-out images were kept in the training data, "
+            f"For {listed(leaky, None)}, copies of held-out images were kept in the training data, "
             "to reproduce a leaky split."
         )
     return sentences
@@ -89,7 +88,7 @@ def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
     sentences = [
         f"The {'base ' * (len(study.entries) > 1)}model, {model.name}{options}, started from {start} "
         f"and took images of {height} × {width} pixels (height × width).",
-        f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listing(details)}.",
+        f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listed(details, None)}.",
         _augmentation(train.augment),
     ]
     if train.tiles:
@@ -125,7 +124,9 @@ def _stage(stage: Stage, unfreeze_from: str) -> str:
 def _augmentation(augment: Augment) -> str:
     used = [AUGMENTATIONS.get(name, name + " ({:g})").format(value) for name, value in augment if value]
     return (
-        f"Training images alone were augmented, by {listing(used)}." if used else "No augmentation was used."
+        f"Training images alone were augmented, by {listed(used, None)}."
+        if used
+        else "No augmentation was used."
     )
 
 
@@ -133,9 +134,9 @@ def _variants(study: Study) -> list[str]:
     sentences = []
     variants = study.manifest.variants
     if compared := [f"{v.name} ({_settings(v.overrides)})" for v in variants if v.kind == "compare"]:
-        sentences.append(f"It was compared, on the same test images, with {listing(compared)}.")
+        sentences.append(f"It was compared, on the same test images, with {listed(compared, None)}.")
     if ablated := [f"{key} {setting(values)}" for key, values in study.manifest.job.ablate.items()]:
-        sentences.append(f"Ablations varied one setting of the base at a time: {listing(ablated)}.")
+        sentences.append(f"Ablations varied one setting of the base at a time: {listed(ablated, None)}.")
     return sentences
 
 
@@ -146,7 +147,7 @@ def _search(study: Study) -> list[str]:
         return []
     sizes = sorted({len(ledger.suggestions) for ledger in ledgers})
     trials = counted(sizes[0], "trial") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} trials"
-    space = listing([f"{key} {_range(values)}" for key, values in ledgers[0].space.items()])
+    space = listed([f"{key} {_range(values)}" for key, values in ledgers[0].space.items()], None)
     pruning = " and early stopping by asynchronous successive halving" if job.search.prune else ""
     return [
         f"Settings were searched on validation data with Optuna{pruning}, in {trials} per model"
@@ -162,7 +163,7 @@ def _evaluation(study: Study, evidence: Evidence) -> list[str]:
     seeds = repeat.seed_values
     sentences = [f"Each model was trained with {counted(len(seeds), 'seed')}, and test data decided nothing."]
     if short := [entry.name for entry in study.entries if len(entry.seeds) < len(seeds)]:
-        sentences.append(f"Not every seed finished for {listing(short, 6)}.")
+        sentences.append(f"Not every seed finished for {listed(short, 6)}.")
     if repeat.folds > 1:
         sentences.append(
             f"Each seed's predictions were pooled over {repeat.folds} folds, so every group was tested once."
@@ -183,9 +184,11 @@ def _evaluation(study: Study, evidence: Evidence) -> list[str]:
         )
     results = [result for entry in study.entries for result in entry.done]
     if devices := sorted({f"{result.device} in {result.precision}" for result in results if result.device}):
-        sentences.append(f"Training ran on {listing(devices)}.")
+        sentences.append(f"Training ran on {listed(devices, None)}.")
     if manifest.versions:
-        sentences.append(f"The software was {listing([f'{k} {v}' for k, v in manifest.versions.items()])}.")
+        sentences.append(
+            f"The software was {listed([f'{k} {v}' for k, v in manifest.versions.items()], None)}."
+        )
     return sentences
 
 

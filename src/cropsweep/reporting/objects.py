@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cropsweep.datasets.phrases import listed
 from cropsweep.reporting import object_plots, plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.task_report import TaskReport
-from cropsweep.reporting.wording import MEASURES, MISSING, Measure, amount, listing
+from cropsweep.reporting.wording import MEASURES, MISSING, SHARE, Measure, amount
 from cropsweep.tasks import object_metrics
 from cropsweep.tasks.matching import from_table
 from cropsweep.tasks.table import TASKS
 
 MOST_CURVES = 11  # classes; one more panel is their mean
 EXAMPLES, MOST_ROWS, MOST_DRAWN = 5, 8, 60
-SHARE = Measure("share")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class ObjectReport(TaskReport):
         super().__init__(study)
         self._classes = study.manifest.classes
         self._kind = TASKS[study.task].overlap
+        self.interval_metrics = tuple(m for m in object_metrics.metric_names(self._kind) if m != "f1")
         self._finds = {e.identity: [self._read(e, names) for names in e.seeds.values()] for e in self.shown}
 
     def scores(
@@ -55,11 +56,10 @@ class ObjectReport(TaskReport):
     def sections(self) -> list[Section]:
         if not self.shown:
             return []
-        metrics = [name for name in object_metrics.metric_names(self._kind) if name != "f1"]
         by_class = [self._class_table(entry, folded=number > 0) for number, entry in enumerate(self.shown)]
         title = "Masks" if self._kind == "mask" else "Detection"
         return [
-            Section(title, [self.interval_table(metrics), self._operating_table(), *self._curves()]),
+            Section(title, [self.interval_table(), self._operating_table(), *self._curves()]),
             Section("Classes", list(by_class)),
             self.subsets(),
             Section("Examples", self._examples()),
@@ -171,7 +171,7 @@ class ObjectReport(TaskReport):
             caption = (
                 "What each variant finds above its threshold, under the true objects. A dashed outline is a "
                 f"wrong find. The images run evenly from the best to the worst of {self.shown[0].label}: "
-                f"{listing([self.images[image][-40:] for image in images])}."
+                f"{listed([self.images[image][-40:] for image in images], None)}."
             )
             blocks.append(Chart(f"examples{suffix}", caption, object_plots.side_by_side, data))
         return blocks

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cropsweep.reporting import value_plots
 from cropsweep.reporting.blocks import Block, Chart, Gallery, Section, Table
-from cropsweep.reporting.plots import BLUE, GREY, WIDTH
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.task_report import TaskReport
 from cropsweep.tasks.value_metrics import group_tallies, tally_scores
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_PANELS, MOST_MISSES, MOST_POINTS = 12, 12, 2000
 
 
 class ValueReport(TaskReport):
-    subset_metrics = ("mae", "rmse", "r2")
+    interval_metrics = subset_metrics = ("mae", "rmse", "r2")
     subset_note = "R² is against the subset's own mean, so a subset with little spread scores low."
 
     def __init__(self, study: Study) -> None:
@@ -41,9 +37,8 @@ class ValueReport(TaskReport):
     def sections(self) -> list[Section]:
         if not self.shown:
             return []
-        intervals = self.interval_table(["mae", "rmse", "r2"])
         return [
-            Section("Values", [intervals, self._chart()]),
+            Section("Values", [self.interval_table(), self._chart()]),
             self.subsets(),
             Section("Hard images", self._misses()),
         ]
@@ -74,7 +69,7 @@ class ValueReport(TaskReport):
         caption = (
             f"Predicted against measured values for {points}, from one seed. On the line they are equal."
         )
-        return Chart("predicted-measured", caption, scatter, data)
+        return Chart("predicted-measured", caption, value_plots.scatter, data)
 
     def _misses(self) -> list[Block]:
         entry = self.shown[0]
@@ -92,22 +87,3 @@ class ValueReport(TaskReport):
             Gallery(f"{title}. Mistyped measurements often turn up here.", pictures),
             Table("misses", title, ["Image", "Measured", "Predicted"], rows, folded=True),
         ]
-
-
-def scatter(
-    figure: Figure, quantity: str, names: list[str], measured: list[float], predicted: list[list[float]]
-) -> None:
-    columns = min(3, len(names))
-    rows, side = -(-len(names) // columns), min(3, WIDTH / columns)
-    figure.set_size_inches(side * columns, (side + 0.1) * rows)
-    panels = figure.subplots(rows, columns, squeeze=False).ravel()
-    low, high = min(measured + np.ravel(predicted).tolist()), max(measured + np.ravel(predicted).tolist())
-    margin = 0.04 * (high - low) or 1
-    for axes, name, values in zip(panels, names, predicted, strict=False):
-        axes.axline((low, low), slope=1, color=GREY, lw=0.8, ls="--")
-        axes.plot(measured, values, "o", color=BLUE, alpha=0.55, ms=3, mew=0)
-        axes.set(title=name, xlabel=f"Measured {quantity}", ylabel=f"Predicted {quantity}", aspect="equal")
-        axes.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin))
-        axes.locator_params(nbins=5)
-    for axes in panels[len(names) :]:
-        axes.remove()

@@ -9,8 +9,9 @@ COLUMNS = ("variant", "seed", "fold", "trial", "status", "params", "train_second
 
 def result_rows(run: Run) -> list[dict[str, Any]]:
     """Every row has the same keys: COLUMNS, then the test metrics. What is not known yet is None."""
-    manifest = run.manifest()
-    results = {name: run.trial(name).result() for name in {planned.trial for planned in manifest.trials}}
+    with run.reading():
+        manifest = run.manifest()
+        results = {name: run.trial(name).result() for name in {planned.trial for planned in manifest.trials}}
     rows = []
     for planned in manifest.trials:
         row = planned.model_dump() | {"fold": planned.fold + 1, "status": "pending"}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-from cropsweep.datasets.phrases import class_noun, counted
+from cropsweep.datasets.phrases import class_noun, counted, listed
 from cropsweep.records import AuditSummary
 from cropsweep.reporting import plots
 from cropsweep.reporting.blocks import Block, Chart, Section, Table, Text
 from cropsweep.reporting.study import Study
-from cropsweep.reporting.wording import listing
 
 PARTS = {"train": "Training", "val": "Validation", "test": "Test", "excluded": "Excluded"}
 MOST_LEFT_OUT = 200
@@ -29,16 +28,14 @@ def warnings(study: Study, audit: AuditSummary | None) -> list[str]:
             "Run the job again to resume it."
         )
     if unplanned := [entry.name for entry in study.entries if not entry.trials]:
-        lines.append(
-            f"This run is unfinished: no search has yet chosen settings for {listing(unplanned, 6)}."
-        )
+        lines.append(f"This run is unfinished: no search has yet chosen settings for {listed(unplanned, 6)}.")
     if failed := len(_failures(study)):
         lines.append(
             f"{counted(failed, 'trial')} failed, and the scores leave such trials out. Causes are below."
         )
     if leaky := [entry.name for entry in study.entries if entry.leaky]:
         lines.append(
-            f"Reproducing a leaky split: {listing(leaky, 6)}. Any copies of held-out images stayed in the "
+            f"Reproducing a leaky split: {listed(leaky, 6)}. Any copies of held-out images stayed in the "
             "training data, which inflates validation and test scores."
         )
     if audit:
@@ -76,7 +73,7 @@ def curve_section(study: Study) -> Section:
     for start in range(0, len(names), step):
         shown = names[start : start + step]
         data = {"names": shown, "histories": [histories[name] for name in shown], "labels": labels}
-        which = f" of {listing(shown, 2)}" if len(names) > step else ""
+        which = f" of {listed(shown, 2)}" if len(names) > step else ""
         name = f"curves-{start // step + 1}" if start else "curves"
         blocks.append(
             Chart(name, f"Learning curves{which}, a line per trial.", plots.curves, data, start > step)
@@ -89,9 +86,8 @@ def data_section(study: Study, audit: AuditSummary | None) -> Section:
         return Section("Data", [])
     parts = [part for part in PARTS if any(audit.counts.get(part, {}).values())]
     rows = [[name, *(str(audit.counts[part].get(name, 0)) for part in parts)] for name in audit.classes]
-    totals = [audit.part_sizes.get(part) or sum(audit.counts[part].values()) for part in parts]
     noun = class_noun(audit.task)[0]
-    rows.append(["All images", *map(str, totals)])
+    rows.append(["All images", *(str(audit.part_sizes[part]) for part in parts)])
     caption = f"Images by {noun} and split" + ", in the first fold" * (study.manifest.job.repeat.folds > 1)
     blocks: list[Block] = [
         Text(" ".join([f"Images were split {audit.split_method}.", *audit.findings])),

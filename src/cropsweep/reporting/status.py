@@ -31,7 +31,7 @@ class Status:
 
 def read_status(run: Run) -> Status:
     running = is_claimed(run)
-    with run.reading():
+    with run.reading("status"):
         return _status(run, running)
 
 

@@ -7,8 +7,7 @@ import re
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-from cropsweep.reporting.blocks import SYNTHETIC, Table
-from cropsweep.reporting.wording import printable
+from cropsweep.reporting.blocks import SYNTHETIC, Table, printable
 from cropsweep.spreadsheets import csv_text
 
 # A longer table would run off the page as a float.

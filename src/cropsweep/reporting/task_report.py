@@ -16,10 +16,13 @@ from cropsweep.reporting.statistics import Estimate, group_draws, interval
 from cropsweep.reporting.study import Entry, Study
 from cropsweep.reporting.wording import MEASURES, MISSING
 
+ScoresByVariant = dict[frozenset[str], dict[str, np.ndarray]]  # by `Entry.identity`, then by metric
+
 
 class TaskReport(ABC):
     """A variant's test images are its folds' together, in the order of their names."""
 
+    interval_metrics: tuple[str, ...] = ()  # those of `interval_table`
     subset_metrics: tuple[str, ...] = ()  # shown by stratum, beside the selection metric
     subset_note = ""
 
@@ -54,22 +57,17 @@ class TaskReport(ABC):
     def evidence(self) -> Evidence:
         if not self.shown:
             return Evidence({}, {}, images=0, groups=0)
-        metric, compared = self.study.manifest.metric, len(self.shown) > 1
-        scores = {entry.identity: self._whole(entry) for entry in self.shown}
-        resampled = {
-            entry.identity: self._resampled(entry, [metric])[metric] if compared else np.array([])
-            for entry in self.shown
-        }
+        metric, scored = self.study.manifest.metric, self.study.scored
         return Evidence(
-            {entry.name: scores[entry.identity] for entry in self.study.scored},
-            {entry.name: resampled[entry.identity] for entry in self.study.scored},
+            {entry.name: self._whole[entry.identity] for entry in scored},
+            {entry.name: self._resampled[entry.identity].get(metric, np.array([])) for entry in scored},
             images=len(self.images),
-            groups=int(self._groups.max()) + 1,
+            groups=self._group_count,
         )
 
     def order_of(self, entry: Entry, images: Sequence[str]) -> np.ndarray:
         """Where each of `self.images` is among these. The first call sets them."""
-        order = np.argsort(images)
+        order = sorted(range(len(images)), key=images.__getitem__)
         in_order = [images[index] for index in order]
         self.images = self.images or in_order
         if in_order != self.images:
@@ -77,7 +75,7 @@ class TaskReport(ABC):
                 f"'{entry.name}' was tested on other images than '{self.shown[0].name}', so they cannot "
                 "be compared. Give every variant the same data and split."
             )
-        return order
+        return np.array(order)
 
     def featured_seed(self, entry: Entry) -> int:
         """The position of the seed that examples are taken from: the chosen model's, or the first."""
@@ -91,13 +89,13 @@ class TaskReport(ABC):
     def subsets(self) -> Section:
         return Section("Subsets", [self._strata_table(name) for name in self.study.manifest.job.data.strata])
 
-    def interval_table(self, metrics: Sequence[str]) -> Table:
-        rows = []
+    def interval_table(self) -> Table:
+        metrics, rows = self.interval_metrics, []
         for entry in self.shown:
-            whole, resampled, cells = self._whole(entry), self._resampled(entry, metrics), []
+            whole, resampled, cells = self._whole[entry.identity], self._resampled[entry.identity], []
             for metric in metrics:
                 number, value = MEASURES[metric].number, float(whole[metric].mean())
-                found = interval(Estimate(whole[metric], resampled[metric]), int(self._groups.max()) + 1)
+                found = interval(Estimate(whole[metric], resampled[metric]), self._group_count)
                 low, high = (
                     np.clip([found.low, found.high], *MEASURES[metric].limits) if found else (np.nan, np.nan)
                 )
@@ -111,14 +109,35 @@ class TaskReport(ABC):
     def _groups(self) -> np.ndarray:
         return np.unique(self._sample_column("group"), return_inverse=True)[1]
 
-    def _whole(self, entry: Entry) -> dict[str, np.ndarray]:
-        as_one = self.scores(entry, np.zeros(len(self.images), np.int64), None)
-        return {metric: values[:, 0] for metric, values in as_one.items()}
+    @property
+    def _group_count(self) -> int:
+        return int(self._groups.max()) + 1
 
-    def _resampled(self, entry: Entry, metrics: Sequence[str]) -> dict[str, np.ndarray]:
-        count = int(self._groups.max()) + 1
-        blocks = [self.scores(entry, self._groups, draws, metrics) for draws in group_draws(count)]
-        return {metric: np.concatenate([block[metric].mean(0) for block in blocks]) for metric in metrics}
+    @cached_property
+    def _whole(self) -> ScoresByVariant:
+        """Every metric, for each seed."""
+        as_one = np.zeros(len(self.images), np.int64)
+        return {
+            entry.identity: {name: values[:, 0] for name, values in self.scores(entry, as_one, None).items()}
+            for entry in self.shown
+        }
+
+    @cached_property
+    def _resampled(self) -> ScoresByVariant:
+        """The mean over seeds on each draw, of the metrics that are given an interval."""
+        compared = [self.study.manifest.metric] * (len(self.shown) > 1)
+        metrics = list(dict.fromkeys([*compared, *self.interval_metrics]))
+        found = {entry.identity: dict.fromkeys(metrics, np.array([])) for entry in self.shown}
+        # Drawing costs as much as scoring a variant, so each block of draws serves them all.
+        for draws in group_draws(self._group_count) if metrics else ():
+            for entry in self.shown:
+                scores, own = self.scores(entry, self._groups, draws, metrics), found[entry.identity]
+                own |= {metric: np.append(own[metric], scores[metric].mean(0)) for metric in metrics}
+        return found
+
+    @cached_property
+    def _metadata(self) -> list[dict[str, str]]:
+        return [dict(pairs or {}) for pairs in self._sample_column("metadata")]
 
     def _sample_column(self, column: str) -> list:
         samples = self.study.run.samples()
@@ -126,7 +145,7 @@ class TaskReport(ABC):
         return [values[image] for image in self.images]
 
     def _strata_table(self, column: str) -> Table:
-        values = [dict(pairs or {}).get(column) or "(blank)" for pairs in self._sample_column("metadata")]
+        values = [row.get(column) or "(blank)" for row in self._metadata]
         names, strata, sizes = np.unique(values, return_inverse=True, return_counts=True)
         metrics = list(dict.fromkeys([self.study.manifest.metric, *self.subset_metrics]))
         scores = [self.scores(entry, strata, None, metrics) for entry in self.shown]

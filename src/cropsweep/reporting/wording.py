@@ -50,6 +50,7 @@ class Measure:
         return mean if len(values) == 1 else f"{mean} ± {self.number(float(np.std(values, ddof=1)))}"
 
 
+SHARE = Measure("share")
 MEASURES = {
     "accuracy": Measure("accuracy"),
     "macro_f1": Measure("macro F1"),
@@ -84,12 +85,6 @@ def amount(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
 
 
-def listing(items: Sequence[str], most: int | None = None) -> str:
-    if most is not None and len(items) > most + 1:
-        items = [*items[:most], f"{len(items) - most} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
 def setting(value: object) -> str:
     """A setting's value, much as it is written in a job file."""
     match value:
@@ -106,8 +101,3 @@ def setting(value: object) -> str:
         case str() if OWN_MODEL.fullmatch(value):
             return re.split(r"[/\\]", value)[-1]  # the page is made to be sent on, without the user's folders
     return str(value)
-
-
-def printable(text: str) -> str:
-    """One line, without the control characters that XML and LaTeX refuse."""
-    return re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", text)

@@ -1,0 +1,6 @@
+"""OUT's layout, with its one reader and one writer."""
+
+from cropsweep.runs.run import Run, SeenImage
+from cropsweep.runs.trial import Predictions, TrialFolder
+
+__all__ = ["Predictions", "Run", "SeenImage", "TrialFolder"]
