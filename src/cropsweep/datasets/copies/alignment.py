@@ -26,7 +26,7 @@ def align(pairs: Sequence[tuple[Signature, Signature]]) -> Iterator[Alignment | 
     every = np.arange(mirrored.size).reshape(mirrored.shape)
     matches = source.reshape(-1, 4), target.reshape(-1, 4), mirrored.ravel()
     agree = poses_agree(*matches, every[:, :_SEEDS, None], every[:, None, :])
-    real = np.arange(every.shape[1]) < counts[:, None]
+    real = np.arange(mirrored.shape[1]) < counts[:, None]
     agree &= real[:, :_SEEDS, None] & real[:, None, :]
     seeds = agree.sum(axis=2, dtype=np.uint8).argmax(axis=1)
     numbers = np.arange(len(pairs))
