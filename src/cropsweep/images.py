@@ -66,10 +66,6 @@ def list_files(folder: Path) -> list[str]:
         ) from error
 
 
-def list_images(folder: Path) -> list[Path]:
-    return [folder / name for name in list_files(folder) if is_image_name(name)]
-
-
 def _walk(folder: Path, prefix: str, visited: tuple[Path, ...]) -> Iterator[str]:
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if not is_junk(entry.name)]

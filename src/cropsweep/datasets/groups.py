@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from cropsweep.datasets.links import Link, link_equal, merge  # noqa: F401
+from cropsweep.datasets.links import Link, merge
 from cropsweep.datasets.readers.names import find_column, plain, tidy, without_decimals
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError, suggest
