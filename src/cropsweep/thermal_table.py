@@ -147,9 +147,10 @@ def _notes(rows: list[dict[str, Any]], faults: list[str], bins: Sequence[float])
         )
     sides = [[row["image"] for row in rows if row["canopy_side"] == side] for side in ("warmer", "cooler")]
     if all(sides):
+        fewer = min(sides, key=len)
         notes.append(
             f"The canopy was taken to be the warmer side in some images and the cooler in others, such as "
-            f"{listed(min(sides, key=len))}. If it is always one, give the side."
+            f"{listed(fewer)}. If it is always one, give the side."
         )
     if outside := [row["image"] for row in rows if not bins[0] <= row["median"] < bins[-1]]:
         notes.append(

@@ -31,7 +31,7 @@ def parse_grid(text: str) -> tuple[np.ndarray, str]:
             if not any(cells):
                 continue
         try:
-            rows[number] = _numbers(cells)
+            rows[number] = np.array([np.nan if cell.strip() in _MISSING else float(cell) for cell in cells])
         except ValueError as error:
             # A first row with one faulty cell is not a header.
             is_pixels = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > max(2, len(cells) / 2)
@@ -57,13 +57,6 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator != ",":
         line = line.replace(",", ".")
     return line.split() if separator == " " else line.split(separator)
-
-
-def _numbers(cells: list[str]) -> np.ndarray:
-    try:  # most rows have no gap but a blank first or last cell, and this is twice as fast
-        return np.array([cell or "nan" for cell in cells], np.float64)
-    except ValueError:
-        return np.array([np.nan if cell.strip() in _MISSING else float(cell) for cell in cells])
 
 
 def _without_margins(grid: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One thermal image's histogram, canopy and surface."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import style
@@ -22,7 +23,7 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
         canvas = FigureCanvasAgg(figure)
 
         axes = figure.add_axes(
-            (0.06, 0.13, 0.27, 0.83), xlabel="Temperature (°C)", ylabel="Pixels", xlim=(low, high)
+            (0.06, 0.13, 0.27, 0.81), xlabel="Temperature (°C)", ylabel="Pixels", xlim=(low, high)
         )
         for pixels, colour, label in ((known, _BACKGROUND, "background"), (found.mask, _CANOPY, "canopy")):
             axes.stairs(
@@ -31,6 +32,7 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
         axes.plot(bins, [0] * len(bins), "^", color="black", ms=4, label="bin edges")
         if found.threshold is not None:
             axes.axvline(found.threshold, color="black", lw=1, ls="--", label=f"{found.threshold:.1f} °C")
+        axes.ticklabel_format(axis="y", scilimits=(0, 4))  # so that the label keeps its room
         axes.legend(frameon=False)
 
         axes = figure.add_axes((0.35, 0.05, 0.31, 0.87), facecolor=_BACKGROUND, xticks=[], yticks=[])
@@ -40,8 +42,8 @@ def plot(celsius: np.ndarray, found: Separation, bins: Sequence[float]) -> np.nd
 
         step = max(1, max(celsius.shape) // _SURFACE_CELLS)
         y, x = np.mgrid[: celsius.shape[0] : step, : celsius.shape[1] : step]
-        surface = figure.add_axes(
-            (0.68, 0.02, 0.3, 0.98), projection="3d", xlabel="x", ylabel="y", zlabel="°C"
+        surface: Any = figure.add_axes(
+            (0.675, 0.02, 0.285, 0.98), projection="3d", xlabel="x", ylabel="y", zlabel="°C"
         )
         surface.plot_surface(
             x, y, celsius[::step, ::step], cmap="inferno", rstride=1, cstride=1, antialiased=False
