@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 import cropsweep
-from cropsweep.images import list_images
+from cropsweep.images import is_image_name, list_files
 from cropsweep.training.device import device_name
 
 
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    images = list_images(given.folder)
+    images = [given.folder / name for name in list_files(given.folder) if is_image_name(name)]
 
     line = [sys.executable, "-m", "cropsweep", "predict", given.out, images[0]]
     one = [

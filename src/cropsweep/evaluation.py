@@ -9,7 +9,8 @@ from contextlib import suppress
 import numpy as np
 
 from cropsweep.datasets.facts import Progress
-from cropsweep.datasets.groups import declared_groups, link_equal, merge, roboflow_sources
+from cropsweep.datasets.groups import declared_groups, roboflow_sources
+from cropsweep.datasets.links import link_equal, merge
 from cropsweep.datasets.phrases import counted, listed
 from cropsweep.datasets.samples import Sample
 from cropsweep.errors import InputError

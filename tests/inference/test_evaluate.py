@@ -130,13 +130,14 @@ def test_objects_of_an_unknown_class_are_named(trained, tmp_path):
     assert "'<mould>' (1 object)" in result.warnings[0] and "<mould>" not in result._repr_html_()
 
 
-def test_copies_of_training_images_are_found_from_out_alone(real_data, tmp_path):
+def test_copies_of_training_images_are_found_from_out_alone(real_data, tmp_path, monkeypatch):
     photos = sorted((real_data / "coffee-leaves/leaf").glob("*.jpg"))[::40][:36]
     for number, photo in enumerate(photos):
         folder = tmp_path / ("data" if number < 30 else "site") / "ab"[number % 2]
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(photo, folder)
     data, site, out = tmp_path / "data", tmp_path / "site", tmp_path / "out"
+    monkeypatch.setattr(report, "write_report", results.write_results)
     cropsweep.run(toy.job(data), ["train.epochs=1"], out=out, quiet=True)
     parts = {row["image"]: row["split"] for row in toy.read_csv(out / "split.csv")}
     same, turned, cropped = [image for image in parts if parts[image] == "train"][:3]
@@ -151,8 +152,11 @@ def test_copies_of_training_images_are_found_from_out_alone(real_data, tmp_path)
         return {row["image"]: row["copy_of"] for row in result.copies}, " ".join(result.warnings)
 
     data.rename(tmp_path / "elsewhere")
-    found, warnings = copies()
-    assert found == expected and "3 of the 10 images are copies" in warnings
+    assert copies()[0] == expected  # by the audit's signatures
+    monkeypatch.setenv("CROPSWEEP_CACHE", str(tmp_path / "another machine"))
+    for _ in range(2):  # by OUT's thumbnails, and by what was kept of those
+        found, warnings = copies()
+        assert found == expected and "3 of the 10 images are copies" in warnings
     (out / "records/seen.parquet").unlink()  # as the first release left its runs
     found, warnings = copies()
     assert not found and "could not be looked for" in warnings

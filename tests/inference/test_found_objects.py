@@ -79,6 +79,19 @@ def test_coco_and_labelme_files_read_back_as_the_true_labels(trained, name, task
         assert all(coco.annToMask(one).sum() == one["area"] > 0 for one in coco.anns.values())
 
 
+def test_a_zips_images_are_named_as_if_it_were_unpacked_beside_itself(trained, tmp_path):
+    run = trained("oracle-boxes")
+    (tmp_path / "packed/day1").mkdir(parents=True)
+    for folder in (tmp_path / "packed", tmp_path / "packed/day1", tmp_path):
+        shutil.copy(run.data / "1.png", folder)
+    archive = shutil.make_archive(tmp_path / "site", "zip", tmp_path / "packed")
+    files = {"coco": tmp_path / "found.json", "labelme": tmp_path / "labelme"}
+    predict(run, [archive, tmp_path / "1.png"], tmp_path / "p.csv", **files)
+    names = [image["file_name"] for image in COCO(files["coco"]).imgs.values()]
+    assert names == ["site/1.png", "site/day1/1.png", "1.png"]
+    assert all((files["labelme"] / name).is_file() for name in names)
+
+
 def test_corrected_files_and_the_users_images_are_kept(trained, tmp_path):
     run, photos = trained("oracle-masks"), tmp_path / "photos"
     photos.mkdir()

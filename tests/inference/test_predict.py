@@ -265,6 +265,24 @@ def test_folders_and_tables_on_s3_are_streamed(leaves, model, s3_bucket, private
         cropsweep.predict(leaves.out, image, str(table))
 
 
+def test_a_grader_reads_plants_on_s3(trained, s3_bucket):
+    plants, bucket = trained("grade"), Location.of(s3_bucket)
+    first, second, *_ = toy.read_csv(plants.data / "plants.csv")
+    for name in (first["photo"], first["thermal"], second["photo"]):
+        (bucket / name).upload(plants.data / name)
+    lines = [f"{row['photo']},{row['thermal']},{row['air']}" for row in (first, second)]
+    (bucket / "new.csv").write_bytes("\n".join(["photo,thermal,air", *lines]).encode())
+    model = plants.load("base")
+    found, lacking = model.predict(f"{bucket}/new.csv")
+    here = model.predict(
+        plants.data / first["photo"],
+        thermal=plants.data / first["thermal"],
+        air_temperature=float(first["air"]),
+    )
+    np.testing.assert_allclose(shares([found]), shares(here), atol=1e-6)
+    assert second["thermal"] in lacking.problem
+
+
 def test_a_worker_needs_nothing_of_this_machine(trained, monkeypatch, tmp_path):
     boxes = trained("oracle-boxes")
     options = {"model_file": boxes.model_file, "quiet": True}

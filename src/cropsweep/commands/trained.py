@@ -37,11 +37,8 @@ def predict(
 ) -> None:
     """Apply a run's best model to new images."""
     from cropsweep.datasets.phrases import counted, listed
-    from cropsweep.inference.startup import import_libraries
-    from cropsweep.runs import Run
 
-    Run(run_folder).manifest()  # a mistyped folder is refused without the wait for torch
-    import_libraries()
+    _start(run_folder)
     written = cropsweep.predict(
         run_folder,
         images or [],
@@ -87,6 +84,7 @@ def evaluate(
     """Score a run's best model on labelled images from elsewhere."""
     settings = list(arguments or [])
     source = settings.pop(0) if settings and not re.match(r"\w+(\.\w+)+=", settings[0]) else None
+    _start(run_folder)
     result = cropsweep.evaluate(
         run_folder,
         source,
@@ -119,3 +117,11 @@ def export(
         scores = f"test {small.metric} {small.score:.4f} against {small.float_score:.4f}"
         print(f"int8: {done.int8_model} ({small.size_mb:.1f} MB), {scores}.")
     print(f"Classes and preprocessing: {done.description}")
+
+
+def _start(run_folder: str) -> None:
+    from cropsweep.inference.startup import import_libraries
+    from cropsweep.runs import Run
+
+    Run(run_folder).manifest()  # a mistyped folder is refused without the wait for torch
+    import_libraries()

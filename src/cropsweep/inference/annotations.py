@@ -17,18 +17,18 @@ _LABELME_VERSION = "5.5.0"  # of the file format that is written
 
 
 @contextmanager
-def coco_file(place: Location, classes: list[str]) -> Iterator[Callable[[Prediction], None]]:
+def coco_file(place: Location, classes: list[str]) -> Iterator[Callable[[Prediction, Location], None]]:
     """Yields the function that adds an image. Annotations wait on disk until the images are all listed."""
     categories = {name: number for number, name in enumerate(classes, 1)}
     image_ids, annotation_ids = count(1), count(1)
     with writing_text(place) as stream, TemporaryFile("w+", encoding="utf-8") as annotations:
 
-        def add(found: Prediction) -> None:
+        def add(found: Prediction, file: Location) -> None:
             assert found.size and found.objects is not None
             image, (width, height) = next(image_ids), found.size
             entry = {
                 "id": image,
-                "file_name": _path_from(place.parent, found),
+                "file_name": _path_from(place.parent, file),
                 "width": width,
                 "height": height,
             }
@@ -73,11 +73,8 @@ def write_labelme(found: Prediction, stem: Location) -> bool:
     return True
 
 
-def _path_from(folder: Location, found: Prediction) -> str:
+def _path_from(folder: Location, image: Location) -> str:
     """Readers look for an image from the folder of the file that names it."""
-    image = found.source
-    if not isinstance(image, Location):
-        return found.image
     if folder.is_remote or image.is_remote or image.path.drive != folder.path.drive:
         return image.uri.removeprefix(f"{folder}/")
     return os.path.relpath(image.path, folder.path).replace(os.sep, "/")

@@ -1,6 +1,6 @@
 """Predicting with a grader, which reads a photo, a thermal image or both."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from cropsweep.inference.predictor import Predictor, class_fields
 from cropsweep.inference.writer import on_disk
 from cropsweep.job import Data
 from cropsweep.runs import Run
+from cropsweep.storage import Location, read_early
 
 _NEEDS = {
     "photo": "a photo",
@@ -35,7 +36,13 @@ class GradePredictor(Predictor):
         return item
 
     def _answer(self, loaded: list[Item], explain: bool) -> list[dict[str, Any]]:
-        return list(map(self._grade, loaded))
+        files = [
+            file for item in loaded for file in (item.source, item.thermal) if isinstance(file, Location)
+        ]
+        with ExitStack() as fetched:
+            with suppress(InputError):  # a file that may not be read is then named on its own
+                fetched.enter_context(read_early(files))
+            return list(map(self._grade, loaded))
 
     def _grade(self, item: Item) -> dict[str, Any]:
         try:

@@ -35,9 +35,15 @@ class Item:
     source: Source | None = None
     problem: str | None = None
     group: str | None = None
+    unpacked: Location | None = None  # for an image in a zip: where unpacking that beside itself puts it
     # For a grader.
     thermal: Location | None = None
     air_temperature: float | None = None
+
+    @property
+    def place(self) -> Location | None:
+        """Where outputs say that the image is, which is never in the cache."""
+        return self.unpacked or (self.source if isinstance(self.source, Location) else None)
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ def _in_memory(image: object, name: str) -> Iterator[Item]:
 
 
 def _at_path(text: str, reading: Reading) -> list[Item]:
-    place = Location.of(text)
+    place, unpacked = Location.of(text), None
     if not place.is_file():
         names = _listed(text, place)
     elif text.lower().endswith(_TABLES):
@@ -126,11 +132,14 @@ def _at_path(text: str, reading: Reading) -> list[Item]:
     elif text.lower().endswith(".zip"):
         from cropsweep.datasets.sources import local_source
 
-        place = Location.of(local_source(text))
+        place, unpacked = Location.of(local_source(text)), place.parent / place.path.stem
         names = _listed(text, place)
     else:
         return with_groups([Item(text, place)], [Sample(text.replace(os.sep, "/"), Path())], reading.group)
-    items = [Item(f"{text.rstrip('/')}/{name}", place / name) for name in names]
+    items = [
+        Item(f"{text.rstrip('/')}/{name}", place / name, unpacked=unpacked and unpacked / name)
+        for name in names
+    ]
     return with_groups(items, [Sample(name, Path()) for name in names if reading.group], reading.group)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cropsweep.datasets.audit import ensure_pack, usable_files
 from cropsweep.datasets.facts import Progress
 from cropsweep.datasets.groups import value_key
 from cropsweep.datasets.phrases import counted, listed, quoted
@@ -17,8 +16,9 @@ from cropsweep.datasets.readers.rows import TABLE_SUFFIXES
 from cropsweep.datasets.samples import Sample, SampleTable
 from cropsweep.datasets.scan import ImageFile, scan
 from cropsweep.datasets.uploads import is_upload
+from cropsweep.datasets.usable import ensure_pack, usable_files
 from cropsweep.errors import InputError
-from cropsweep.inference.predictor import Predictor
+from cropsweep.inference.predictor import Predictor, finds_objects
 from cropsweep.job import Data
 from cropsweep.records import Problem
 from cropsweep.runs import Run
@@ -109,7 +109,7 @@ def _in_classes(table: SampleTable, classes: list[str]) -> tuple[SampleTable, li
             f"None of these images' classes ({quoted(table.classes, 10)}) is one of the model's "
             f"({quoted(classes, 10)}). Classes are matched by name: rename them, or check data.label."
         )
-    whole = table.task not in ("detect", "segment")
+    whole = not finds_objects(table.task)
     labels = (s.label for s in table.samples) if whole else (x.label for s in table.samples for x in s.shapes)
     unknown = Counter(label for label in labels if label not in known)
     samples = [

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING
-
 from cropsweep.errors import InputError
+from cropsweep.inference.predictor import File, Predictor, finds_objects
 from cropsweep.models import own
 from cropsweep.records import PlannedTrial
 from cropsweep.runs import Run
 from cropsweep.selection import best_trial, other_seeds
-from cropsweep.tasks.table import TASKS
-
-if TYPE_CHECKING:
-    from cropsweep.inference.predictor import Predictor
 
 
 def load(
-    out: str | os.PathLike[str],
+    out: File,
     variant: str | None = None,
     *,
     ensemble: bool = False,
-    model_file: str | os.PathLike[str] | None = None,
+    model_file: File | None = None,
 ) -> Predictor:
     """The best seed of `variant`, or of the best variant. Validation scores decide both.
 
@@ -34,12 +28,12 @@ def load(
     >>> cropsweep.load("runs/coffee", ensemble=True).predict("new-leaves/")
     """
     run = Run(out)
-    chosen = best_trial(run, variant)
-    task = task_of(run, chosen)
-    trials = _ensemble(run, chosen, task) if ensemble else [chosen]
+    with run.reading():
+        chosen, trained_on = best_trial(run, variant), run.manifest().job.data
+        task = task_of(run, chosen)
+        trials = _ensemble(run, chosen, task) if ensemble else [chosen]
     if model_file is not None:
         own.trust(str(model_file))
-    trained_on = run.manifest().job.data
     if task == "grade":
         from cropsweep.inference.graded import GradePredictor
 
@@ -47,7 +41,7 @@ def load(
 
     from cropsweep.inference.networks import ObjectPredictor, WholeImagePredictor
 
-    kind = ObjectPredictor if TASKS[task].has_objects else WholeImagePredictor
+    kind = ObjectPredictor if finds_objects(task) else WholeImagePredictor
     return kind([run.trial(trial.trial).weights for trial in trials], chosen.variant, trained_on)
 
 
@@ -59,7 +53,7 @@ def task_of(run: Run, trial: PlannedTrial) -> str:
 
 
 def _ensemble(run: Run, chosen: PlannedTrial, task: str) -> list[PlannedTrial]:
-    if task != "grade" and TASKS[task].has_objects:
+    if finds_objects(task):
         raise InputError(
             "An ensemble averages one answer per image, and each seed of this model finds objects of its "
             "own. Leave it out to use the best seed."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -15,9 +15,9 @@ from cropsweep.errors import InputError
 from cropsweep.inference.annotations import coco_file, write_labelme
 from cropsweep.inference.inputs import Item
 from cropsweep.inference.predictions import GroupTotals, Prediction
+from cropsweep.inference.predictor import finds_objects
 from cropsweep.inference.writer import CsvRows, check_free, is_replaceable, write_bytes, writing_text
 from cropsweep.storage import Location
-from cropsweep.tasks.table import TASKS
 
 
 @dataclass
@@ -41,12 +41,8 @@ class Outputs:
     pictures: Location | None = None
 
     @property
-    def has_objects(self) -> bool:
-        return self.task != "grade" and TASKS[self.task].has_objects
-
-    @property
     def counts(self) -> Location | None:
-        return self._beside_table("counts") if self.has_objects else None
+        return self._beside_table("counts") if finds_objects(self.task) else None
 
     @property
     def groups(self) -> Location | None:
@@ -59,7 +55,7 @@ class Outputs:
     def check(self, inputs: Sequence[Location], overwrite: bool) -> None:
         if self.coco and not self.coco.name.lower().endswith(".json"):
             raise InputError(f"--coco {self.coco} is not a JSON file's name. Give one such as found.json.")
-        if (self.coco or self.labelme) and not self.has_objects:
+        if (self.coco or self.labelme) and not finds_objects(self.task):
             raise InputError(f"COCO and Labelme files hold objects, and this model's task is {self.task}.")
         if self.pictures and self.task == "grade":
             raise InputError("A grader draws no pictures. Leave out --pictures.")
@@ -98,9 +94,7 @@ class Outputs:
             table = rows_to(self.table) if self.table or not self.grouped else None
             counts = self.counts and rows_to(self.counts)
             add_to_coco = self.coco and files.enter_context(coco_file(self.coco, classes))
-            named = ((found, own_files.stems(found)) for found in predictions)
-            each = map_in_threads if self.labelme or self.pictures else map
-            for found, whole in each(own_files.write, named):
+            for item, (found, whole) in zip(items, own_files.write(predictions), strict=True):
                 if found.problem:
                     written.skipped[found.image] = found.problem
                     warn(f"Skipped {found.image}: {found.problem}.")
@@ -113,8 +107,8 @@ class Outputs:
                     table.add(found.rows())
                 if counts:
                     counts.add([found.identity() | found.amounts()])
-                if add_to_coco:
-                    add_to_coco(found)
+                if add_to_coco and item.place:
+                    add_to_coco(found, item.place)
             if not written.images:
                 what = "graded" if self.task == "grade" else "read as an image"
                 image, cause = next(iter(written.skipped.items()))
@@ -130,35 +124,45 @@ class _OwnFiles:
     """Each image's picture and Labelme file, in folders that mirror those of the images."""
 
     def __init__(self, outputs: Outputs, items: Sequence[Item]) -> None:
-        self._labelme, self._pictures = outputs.labelme, outputs.pictures
-        folders = {tuple(_steps(item.source)[:-1]) for item in items if isinstance(item.source, Location)}
+        self._labelme, self._pictures, self._items = outputs.labelme, outputs.pictures, items
+        folders = {tuple(_steps(item.place)[:-1]) for item in items if item.place}
         levels = zip(*folders, strict=False)
         self._shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
         self._taken: set[str] = set()
 
-    def stems(self, found: Prediction) -> tuple[Location | None, Location | None]:
-        if found.problem or not (self._labelme or self._pictures):
-            return None, None
-        assert isinstance(found.source, Location)
-        stem = name = os.path.splitext("/".join(_steps(found.source)[self._shared :]))[0]  # noqa: PTH122
+    def write(self, predictions: Iterable[Prediction]) -> Iterator[tuple[Prediction, bool]]:
+        """Each prediction, and whether all was written, with no file of the user's in the way."""
+        if not (self._labelme or self._pictures):
+            return ((found, True) for found in predictions)
+        places = [self._labelme, self._pictures, *(item.place for item in self._items)]
+        named = map(self._with_stems, predictions, self._items)
+        return map_in_threads(
+            lambda one: _write_own(*one), named, remote=any(place and place.is_remote for place in places)
+        )
+
+    def _with_stems(
+        self, found: Prediction, item: Item
+    ) -> tuple[Prediction, Location | None, Location | None]:
+        if found.problem or not item.place:
+            return found, None, None
+        stem = name = os.path.splitext("/".join(_steps(item.place)[self._shared :]))[0]  # noqa: PTH122
         repeat = 1
         while name.casefold() in self._taken:  # a.jpg and a.png
             repeat += 1
             name = f"{stem}-{repeat}"
         self._taken.add(name.casefold())
         labelme = self._labelme and self._labelme / name
-        if self._labelme and found.source.is_inside(self._labelme):
-            labelme = found.source.parent / name.rpartition("/")[2]
-        return labelme, self._pictures and self._pictures / name
+        if self._labelme and not item.unpacked and item.place.is_inside(self._labelme):
+            labelme = item.place.parent / name.rpartition("/")[2]
+        return found, labelme, self._pictures and self._pictures / name
 
-    def write(
-        self, named: tuple[Prediction, tuple[Location | None, Location | None]]
-    ) -> tuple[Prediction, bool]:
-        """Also says whether all was written, with no file of the user's in the way."""
-        found, (labelme, picture) = named
-        wrote_labelme = not labelme or write_labelme(found, labelme)
-        wrote_picture = not picture or _write_picture(found, Location(f"{picture}.predicted.jpg"))
-        return found, wrote_labelme and wrote_picture
+
+def _write_own(
+    found: Prediction, labelme: Location | None, picture: Location | None
+) -> tuple[Prediction, bool]:
+    wrote_labelme = not labelme or write_labelme(found, labelme)
+    wrote_picture = not picture or _write_picture(found, Location(f"{picture}.predicted.jpg"))
+    return found, wrote_labelme and wrote_picture
 
 
 def _write_picture(found: Prediction, file: Location) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from cropsweep.datasets import copies
-from cropsweep.datasets.audit import usable_files
-from cropsweep.datasets.facts import Progress, recall_signatures, recall_thumbnails
-from cropsweep.datasets.groups import Link, link_equal, merge
-from cropsweep.datasets.parallel import map_in_threads
+from cropsweep.datasets import copies, memo
+from cropsweep.datasets.facts import Progress, recall_facts, recall_signatures, recall_thumbnails
+from cropsweep.datasets.links import Link, link_equal, merge
+from cropsweep.datasets.parallel import map_in_threads, one_thread_per_call
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import ImageFile, scan
+from cropsweep.datasets.usable import usable_files
 from cropsweep.errors import InputError
 from cropsweep.images import decode
 from cropsweep.records import TrialSettings
@@ -40,10 +40,11 @@ def find_overlap(run: Run, settings: TrialSettings, files: list[ImageFile], prog
     # One numbering for both: the new images, then those seen with a thumbnail, then the rest.
     digests = [file.digest for file in files]
     seen = pictured + [one for one in seen if not one.jpeg]
-    signatures = recall_signatures(digests)
-    signatures += map_in_threads(lambda one: copies.describe(decode(one.jpeg or b"")), pictured)
-    altered = copies.find_copies(signatures, lambda done: progress("Finding copies", done, len(signatures)))
-    progress("Finding copies", len(signatures), len(signatures))
+    signatures = recall_signatures(digests) + _signatures(pictured, progress)
+    altered = copies.find_copies(
+        signatures, lambda done: progress("Finding copies", done, len(files)), new=len(files)
+    )
+    progress("Finding copies", len(files), len(files))
     evidence = {(pair.first, pair.second): pair.detail for pair in altered}
     evidence |= dict.fromkeys(link_equal(digests + [one.digest for one in seen]), "identical files")
 
@@ -58,6 +59,24 @@ def find_overlap(run: Run, settings: TrialSettings, files: list[ImageFile], prog
         if row < len(files) <= other:
             found[row] = seen[other - len(files)].image, detail
     return Overlap(link_equal(photos[: len(files)]), found, _caveat(len(names), len(seen), len(pictured)))
+
+
+def _signatures(seen: list[SeenImage], progress: Progress) -> list[bytes]:
+    """The audit's, if it was made on this machine. Others come from the thumbnails, once."""
+    audited = [
+        digest for digest, facts in recall_facts([one.digest for one in seen]).items() if not facts.unreadable
+    ]
+    keys = {one.digest: f"seen/{copies.REVISION}/{one.digest}" for one in seen}
+    known = {digest: entry for digest, entry in zip(keys, memo.recall(keys.values()), strict=True) if entry}
+    known |= zip(audited, recall_signatures(audited), strict=True)
+    unknown = [one for one in seen if one.digest not in known]
+    with one_thread_per_call():
+        described = map_in_threads(lambda one: copies.describe(decode(one.jpeg or b"")), unknown)
+        for done, (one, signature) in enumerate(zip(unknown, described, strict=True), 1):
+            known[one.digest] = signature
+            progress("Reading training images", done, len(unknown))
+    memo.remember({keys[one.digest]: known[one.digest] for one in unknown})
+    return [known[one.digest] for one in seen]
 
 
 def _from_source(run: Run, settings: TrialSettings, names: set[str], progress: Progress) -> list[SeenImage]:

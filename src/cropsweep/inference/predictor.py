@@ -19,6 +19,7 @@ from cropsweep.inference.predictions import Prediction, Predictions
 from cropsweep.job import Data
 from cropsweep.records import TrialSettings
 from cropsweep.storage import Location
+from cropsweep.tasks.table import TASKS
 
 _MOST_IN_BATCH, _BATCH_PIXELS = 32, 32 * 224 * 224
 
@@ -145,6 +146,11 @@ class Predictor(ABC):
         for item, one in zip(batch, loaded, strict=True):
             fields: dict[str, Any] = {"problem": one} if isinstance(one, str) else next(answers)
             yield Prediction(item.name, group=item.group, source=item.source, **fields)
+
+
+def finds_objects(task: str) -> bool:
+    """A grader has a segmenter, but gives one answer per image."""
+    return task != "grade" and TASKS[task].has_objects
 
 
 def class_fields(classes: list[str], shares: list[float]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import torch
 
 from cropsweep.models import registry
 from cropsweep.models.placement import placed
+from cropsweep.models.random_fills import SkipRandomFills
 from cropsweep.models.tensors import load_tensors
 from cropsweep.records import Calibration, TrialSettings
 from cropsweep.storage import Location
@@ -21,8 +22,8 @@ class SavedModel:
         if self.device.type == "cpu":
             Hardware.choose(self.device, "fp32")  # for its memory settings
         size = self.settings.preprocessing.image_size
-        # The random start that the weights replace must not move the caller's generator.
-        with torch.random.fork_rng(devices=[]):
+        # What is left of the random start must not move the caller's generator.
+        with torch.random.fork_rng(devices=[]), SkipRandomFills():
             self.model = registry.build(self.settings.model, len(self.settings.classes), size, False)
         self.model.load_state_dict(tensors)
         placed(self.model, self.device).eval()

@@ -77,10 +77,8 @@ def _grades(predictor: Predictor, labelled: Labelled, progress: Progress) -> np.
         Item(
             s.image,
             Location.of(s.path),
-            None,
-            None,
-            Location.of(s.thermal) if s.thermal else None,
-            s.air_temperature,
+            thermal=Location.of(s.thermal) if s.thermal else None,
+            air_temperature=s.air_temperature,
         )
         for s in labelled.samples
     )

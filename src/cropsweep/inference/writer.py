@@ -39,7 +39,7 @@ def on_disk(place: Location) -> Iterator[Path]:
         yield place.path
         return
     with TemporaryDirectory() as scratch:
-        place.download(copy := Path(scratch, place.name))
+        (copy := Path(scratch, place.name)).write_bytes(place.read_bytes())
         yield copy
 
 
