@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import shutil
@@ -9,6 +10,8 @@ from seaweed import S3Server
 
 from cropsweep import cli
 from cropsweep.cluster.crews import Crews
+
+gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command line does
 
 
 @pytest.fixture(scope="session", autouse=True)

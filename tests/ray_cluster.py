@@ -51,6 +51,7 @@ class Cluster:
             "AWS_EC2_METADATA_DISABLED": "true",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
+            "RAY_health_check_period_ms": "1000",  # a killed node is missed in 5 s, and not in 15
             "OMP_NUM_THREADS": "1",
             "SPT_NOENV": "1",  # keeps a worker's variables readable
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

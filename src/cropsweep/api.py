@@ -141,18 +141,18 @@ def audit(
         raise InputError(f"{folder.location} holds a run, with an audit of its own. Choose another --out.")
 
     from cropsweep.datasets import audit as auditing
-    from cropsweep.datasets.readers import read_source
     from cropsweep.datasets.scan import scan
+    from cropsweep.studies import defaults, variants
+    from cropsweep.studies.model_review import review_models
+    from cropsweep.studies.task_checks import read_for_task
 
     with cache.holding(), watching(quiet) as watcher:
-        data = loaded.job.data
-        scanned = scan(read_source(data, loaded.job.task))
-        found = auditing.audit(scanned, data, loaded.job.repeat.folds, None, watcher.progress)
+        table, task, tree = read_for_task(loaded, "cpu")
+        scanned = scan(table)
+        found = auditing.audit(scanned, loaded.job.data, loaded.job.repeat.folds, None, watcher.progress)
         if found.has_objects:
-            from cropsweep.studies import defaults, model_review, variants
-
-            jobs = [variants.variant_job(loaded.tree, v, {}) for v in variants.list_variants(loaded.job)]
-            model_review.review_models(found, jobs, scanned.typical_size, defaults.budget("detect", "cpu"))
+            jobs = [variants.variant_job(tree, variant, {}) for variant in variants.list_variants(loaded.job)]
+            review_models(found, jobs, scanned.typical_size, defaults.budget(task, "cpu"))
         announce_data(found.summary, watcher)
         with claimed(folder, watcher.say):
             _write_audit(found, folder)

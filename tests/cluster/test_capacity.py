@@ -36,6 +36,9 @@ def machine(cpus, gpus, mps=False):
         ({"workers": 2}, machine(2, 0), 1, 0, 1),
         ({}, machine(16, 2), 4, 1, 2),
         ({"gpus": 0.25}, machine(16, 2), 2, 0.25, 8),
+        ({"gpus": 0.3}, machine(16, 1), 4, 0.3, 3),
+        ({"gpus": 0.25}, machine(2, 1), 1, 0.25, 2),  # each needs a core
+        ({"gpus": 0.25}, machine(8, 0, mps=True), 8, 0, 1),
         ({"workers": 2}, machine(16, 4), 4, 1, 2),
         ({"gpus": 0}, machine(8, 1), 4, 0, 2),
         ({}, machine(8, 0, mps=True), 8, 0, 1),

@@ -23,11 +23,11 @@ SEARCH = {"trials": 5, "space": {"train.lr": {"log": [1e-4, 1e-2]}}}
 
 
 class Crews:
-    def __init__(self, study, at_once):
+    def __init__(self, study, at_once, hired):
         self.study, self.hired, self.answers = study, [], {}
         allotment = Allotment(workers=1, cpus=1, gpus=0, mps=False, trials_at_once=at_once)
         self.dispatcher = dispatch.Dispatcher(
-            study, allotment, lambda order: order, self.hired.append, self.answers.__setitem__
+            study, allotment, lambda order: order, self.hired.append, self.answers.__setitem__, hired
         )
         self.dispatcher.assign()
 
@@ -46,12 +46,12 @@ class Crews:
 
 @pytest.fixture
 def crews(tmp_path):
-    def crews(at_once=1, **sections):
+    def crews(at_once=1, hired=0, **sections):
         job = load_job(toy.job(toy.split_folders(tmp_path / "leaves"), **sections), ())
         stack.enter_context(claimed(out := Run(tmp_path / "out")))
         study = Study(Planner(job, "cpu", Watcher().progress), out, Watcher())
         study.start()
-        return Crews(study, at_once)
+        return Crews(study, at_once, hired)
 
     with ExitStack() as stack:
         yield crews
@@ -75,6 +75,12 @@ def test_a_search_shows_its_whole_demand_but_suggests_only_for_crews_that_came(c
     run.tell("gone", 0)
     assert run.dispatcher.is_done
     assert (len(run.hired), len(search.suggestions), run.study.failures) == (4, 5, {})
+
+
+def test_crews_that_were_hired_early_are_not_hired_again(crews):
+    run = crews(at_once=3, hired=2, repeat={"seeds": 3})
+    assert run.hired == [2]
+    assert len({run.next(crew).settings.name for crew in range(3)}) == 3
 
 
 def test_an_idle_crew_leaves_and_is_not_replaced(crews, monkeypatch):

@@ -108,7 +108,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     job = toy.job(
         toy.split_folders(tmp_path / "leaves"), compare={"wild": {"train.optimizer": "sgd", "train.lr": 1e30}}
     )
-    job["train"] = job["train"] | {"epochs": 150}
+    job["train"] = job["train"] | {"epochs": 60}
     run = command(job)
     trial = run.out.trial(cropsweep.plan(job, out=tmp_path / "out", quiet=True).trials[0].settings.name)
 
@@ -128,7 +128,7 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     assert run.finish() == 1, run.output()
     assert "lost its worker (its process was killed)" in run.output()
     assert trial.history()[: len(before)] == before
-    assert [epoch.epoch for epoch in trial.history()] == list(range(1, 151))
+    assert [epoch.epoch for epoch in trial.history()] == list(range(1, 61))
     assert [row["status"] for row in toy.read_csv(tmp_path / "out/results.csv")] == ["done", "failed"]
     assert not {"raylet", "Trial", "INFO", "WARNING", "Traceback"} & set(
         run.output().replace("(", " ").replace(")", " ").split()
@@ -141,6 +141,13 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
         Run(tmp_path / "alone").trial(undisturbed).predictions().probabilities,
         atol=1e-3,
     )
+
+
+def test_workers_that_were_started_early_leave_when_the_data_is_refused(command, tmp_path):
+    run = command(toy.job(toy.class_folders(tmp_path / "leaves", classes="a"), repeat={"seeds": 2})).start()
+    assert run.finish() == 2
+    assert "needs at least two" in run.output() and "Traceback" not in run.output()
+    run.assert_private()
 
 
 def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):

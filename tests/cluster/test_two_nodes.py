@@ -33,7 +33,7 @@ class Net(nn.Sequential):
         if self.training and self.log and len(images) and "RANK" in os.environ:
             with open(self.log, "a") as log:
                 print(os.environ["RANK"], os.environ["TEST_NODE"], file=log)
-            time.sleep(0.5)
+            time.sleep(0.5 * os.path.exists(f"{self.log}.slow"))  # leaves time for every fault
         return super().forward(images)
 
 def build(num_classes, log):
@@ -150,7 +150,7 @@ def test_a_submitted_study_spans_both_nodes_and_survives_every_fault(
         time.sleep(0.1)
         return submitted.poll() is not None
 
-    log.touch()
+    log.touch(), log.with_suffix(".slow").touch()
     command = ["submit", project / "job.yaml", "--address", cluster.url, "--out", str(out.location)]
     with (tmp_path / "output").open("w") as output:
         submitted = subprocess.Popen(
@@ -181,6 +181,7 @@ def test_a_submitted_study_spans_both_nodes_and_survives_every_fault(
         submitted.kill()
     assert "failed" not in {trial.status for trial in cropsweep.status(out.location).trials}
 
+    log.with_suffix(".slow").unlink()
     plain = ["--working-dir", project, "--", "cropsweep", "run", "job.yaml", "--out", str(out.location)]
     logs = cluster.ray("job", "submit", *plain) + (tmp_path / "output").read_text()
     assert "Traceback" not in logs

@@ -44,10 +44,18 @@ class Crews(ExitStack):
 
         from cropsweep.cluster.tune import hiring
 
-        # Tune and the raylet print there at every verbosity.
-        self.enter_context(redirect_stdout(self.enter_context(Path(os.devnull).open("w", encoding="utf-8"))))
+        self.enter_context(_muted())
         self.enter_context(_reservations_dropped())
-        self.hire, self.check = self.enter_context(hiring(self.line.mailbox, self.allotment, scratch, private))
+        self.hire, self.check = self.enter_context(
+            hiring(self.line.mailbox, self.allotment, scratch, private)
+        )
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Tune and the raylet print at every verbosity."""
+    with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
+        yield
 
 
 @contextmanager

@@ -39,7 +39,9 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix="cropsweep-", dir=short, ignore_cleanup_errors=True) as name,
         patch.dict(os.environ, private),
     ):
-        os.environ.pop("RAY_ADDRESS", None)  # a job server's, which Ray Train would ask about its workers
+        # A job server's, which Ray Train would ask about its workers, with this run's token.
+        for address in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
+            os.environ.pop(address, None)
         import ray
 
         # A program that imported Ray earlier has read neither the loopback setting nor the token's.

@@ -15,6 +15,7 @@ import ray
 import ray.tune
 from ray.actor import ActorHandle
 from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.air.execution.resources.placement_group import PlacementGroupResourceManager
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -76,6 +77,7 @@ def hiring(
         patch.dict(os.environ, _SETTINGS),
         _silenced("ray.tune"),
         _surviving_memory_kills(),
+        patch("ray.tune.execution.tune_controller.PlacementGroupResourceManager", _Reservations),
         ThreadPoolExecutor(1) as thread,
     ):
         fitting = thread.submit(tuner.fit)
@@ -109,6 +111,11 @@ def _room_to_wait() -> dict[str, float]:
     resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
     node = HEAD if HEAD in resources else next(name for name in resources if name.startswith("node:"))
     return {node: 0.001, "memory": min(_WAITING_BYTES, int(resources.get("memory", 0)))}
+
+
+class _Reservations(PlacementGroupResourceManager):
+    def __del__(self) -> None:
+        """They are freed already. Tune's own would call Ray while Python exits, and print a traceback."""
 
 
 class _Vacancies(Searcher):

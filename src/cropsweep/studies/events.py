@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
-from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from cropsweep.records import Epoch, TrialResult, TrialSettings
@@ -55,7 +55,7 @@ class EventLog:
             Event(wall_time=time.time(), file_version="brain.Event:2"),
             # Tells a board that has read an earlier attempt to forget it.
             Event(wall_time=time.time(), step=0, session_log=SessionLog(status=SessionLog.START)),
-            _event(0, [_session_value(metadata.SESSION_START_INFO_TAG, session)]),
+            _event(0, [_session_value("start", session)]),
             *map(self._epoch_event, history),
         ]
         self._content = _records(events)
@@ -87,7 +87,7 @@ class EventLog:
         # TensorBoard has no status for a pruned trial, so that is a column of its own.
         scalars = {"pruned": float(result.status == "pruned")}
         scalars |= {f"test/{name}": score for name, score in result.test.items()}
-        values = [*_scalar_values(scalars), _session_value(metadata.SESSION_END_INFO_TAG, session)]
+        values = [*_scalar_values(scalars), _session_value("end", session)]
         self._add(_event(self._step, values))
 
     def _add(self, event: Event) -> None:
@@ -130,9 +130,13 @@ def _scalar_values(scalars: Mapping[str, float]) -> list[Summary.Value]:
     return [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
 
 
-def _session_value(tag: str, session: plugin_data_pb2.HParamsPluginData) -> Summary.Value:
+def _session_value(moment: str, session: plugin_data_pb2.HParamsPluginData) -> Summary.Value:
+    """As the plugin's own `metadata` module makes it, which would import boto3 and a stub of TensorFlow."""
+    plugin = SummaryMetadata.PluginData(plugin_name="hparams", content=session.SerializeToString())
     return Summary.Value(
-        tag=tag, metadata=metadata.create_summary_metadata(session), tensor=metadata.NULL_TENSOR
+        tag=f"_hparams_/session_{moment}_info",
+        metadata=SummaryMetadata(plugin_data=plugin),
+        tensor={"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 0}]}},
     )
 
 

@@ -95,7 +95,7 @@ class Search:
     def on_epoch(self, name: str, history: list[Epoch]) -> bool:
         """Whether the trial is still worth training. Only the first half of its last stage can prune it."""
         suggestion, trial, settings = self._open[name]
-        suggestion.curve = self._curve(history, settings)
+        self._follow(suggestion, history, settings)
         early = len(suggestion.curve) <= (settings.train.stages or [])[-1].epochs / 2
         verdicts = self._verdicts.setdefault(name, [])
         verdicts += self._report(trial, suggestion.curve, len(verdicts))
@@ -120,7 +120,7 @@ class Search:
             trial = self._enter(to_point(suggestion.values, self.ledger.space))
             if suggestion.status in {"running", "failed"}:
                 settings, folder = self._settings_for(suggestion.values), self._run.trial(suggestion.trial)
-                suggestion.curve = self._curve(folder.history(), settings)
+                self._follow(suggestion, folder.history(), settings)
                 # Any failure but divergence may have been the machine's, and mended since.
                 if (result := folder.result()) and (result.status != "failed" or result.diverged):
                     self._record(suggestion, result)
@@ -169,15 +169,16 @@ class Search:
         # Points can differ and still be one trial: 16 and [16, 16] on square images, say.
         return all(suggestion.trial != name for suggestion in self.ledger.suggestions)
 
-    def _curve(self, history: list[Epoch], settings: TrialSettings) -> list[float]:
-        """The best score so far, after each epoch of the last stage."""
+    def _follow(self, suggestion: Suggestion, history: list[Epoch], settings: TrialSettings) -> None:
+        """Note how far the trial is, and the best score so far after each epoch of its last stage."""
 
         def keep_best(best: float, score: float) -> float:
             return score if math.isnan(best) else best if math.isnan(score) else self._better(best, score)
 
         last_stage = len(settings.train.stages or [])
         best = accumulate((epoch.val[self._metric] for epoch in history), keep_best)
-        return [score for score, epoch in zip(best, history, strict=True) if epoch.stage == last_stage]
+        suggestion.curve = [score for score, e in zip(best, history, strict=True) if e.stage == last_stage]
+        suggestion.epochs_done, suggestion.epochs = len(history), settings.train.epochs
 
     def _report(self, trial: optuna.Trial, curve: list[float], reported: int = 0) -> list[bool]:
         """Enter the new scores at their rungs, and say of each whether ASHA would stop the trial there."""

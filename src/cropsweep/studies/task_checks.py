@@ -7,6 +7,7 @@ from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob
 from cropsweep.models import own, registry
+from cropsweep.models.table import TABLE
 from cropsweep.overrides import Tree, merged
 from cropsweep.studies import defaults, grader_settings
 from cropsweep.studies.variants import list_variants, variant_job
@@ -17,23 +18,25 @@ def named_task(job: Job) -> str | None:
     """The task that the job states, or that its detector or segmenter implies. None leaves it to the data."""
     if job.data.is_paired and not job.task:
         return "grade"
-    if job.task or "name" not in job.model.model_fields_set or own.is_own(job.model.name):
-        return job.task
-    return {"detector": "detect", "segmenter": "segment"}.get(registry.describe(job.model).kind)
+    entry = TABLE.get(job.model.name)  # any other is timm's classifier, or the user's own
+    return job.task or (entry and {"detector": "detect", "segmenter": "segment"}.get(entry.kind))
 
 
-def read_and_check(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tree]:
-    """The job's labels, the task that its model learns, and its settings laid over that task's.
-
-    Mistakes in the job surface here, before the slow look at its images.
-    """
-    variants, named = list_variants(loaded.job), named_task(loaded.job)
-    if named == "grade":
-        grader_settings.check_metric(loaded.job)
+def read_for_task(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tree]:
+    """The job's labels, the task that its model learns, and its settings laid over that task's."""
+    named = named_task(loaded.job)
     table = read_source(loaded.job.data, named)
     learnt = "segment" if named == "grade" else table.task  # a grade job's model is its segmenter
     tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, device)), loaded.tree)
-    tree["task"] = named or learnt
+    return table, learnt, tree | {"task": named or learnt}
+
+
+def read_and_check(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tree]:
+    """As `read_for_task`. Mistakes in the job surface here, before the slow look at its images."""
+    variants = list_variants(loaded.job)
+    if named_task(loaded.job) == "grade":
+        grader_settings.check_metric(loaded.job)
+    table, learnt, tree = read_for_task(loaded, device)
     for variant in variants:
         check_suits_task(variant_job(tree, variant, {}), learnt)
     return table, learnt, tree
