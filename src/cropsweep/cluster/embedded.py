@@ -72,7 +72,7 @@ def _without_services() -> Iterator[None]:
     """
     unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), DEFAULT)
     with (
-        patch.multiple("ray._private.node.Node", **unused),  # type: ignore[call-overload]
+        patch.multiple("ray._private.node.Node", **unused),
         patch("ray._private.utils.get_dashboard_dependency_error"),  # the node's agent then loads no modules
     ):
         yield

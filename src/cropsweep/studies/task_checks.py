@@ -19,7 +19,7 @@ def named_task(job: Job) -> str | None:
     if job.data.is_paired and not job.task:
         return "grade"
     entry = TABLE.get(job.model.name)  # any other is timm's classifier, or the user's own
-    return job.task or (entry and {"detector": "detect", "segmenter": "segment"}.get(entry.kind))
+    return job.task or {"detector": "detect", "segmenter": "segment"}.get(entry.kind if entry else "")
 
 
 def read_for_task(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tree]:
