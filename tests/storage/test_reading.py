@@ -15,7 +15,11 @@ from cropsweep.threads import in_parallel
 def test_trials_on_s3_are_read_together_and_once(s3_bucket, tmp_path, monkeypatch):
     make_run(tmp_path / "out", [variant("base"), variant("other")], images=24, strata=["site"])
     local, remote = Run(tmp_path / "out"), Run(f"{s3_bucket}/out")
-    add_search(local, 4)
+    ledger = add_search(local, 4)
+    ledger.suggestions[0] = ended = ledger.suggestions[0].model_copy(
+        update={"status": "pruned", "curve": [0.5, 0.6], "epochs_done": 2, "epochs": 6}
+    )
+    local.write_ledger(ledger)
     local.trial(local.manifest().trials[0].trial).events.write_bytes(b"events")
     names = [entry.path for entry in local.location.files()]
     in_parallel(lambda name: (remote.location / name).upload(local.location.path / name), names)
@@ -37,7 +41,10 @@ def test_trials_on_s3_are_read_together_and_once(s3_bucket, tmp_path, monkeypatc
 
     monkeypatch.setattr(S3Object, "_if_there", noted)
     monkeypatch.setattr(exhibits, "draw_charts", blank_charts)
-    assert "out/trials/search-2/result.json" in files_read(read_status)
+    opened = {file.split("/")[2] for file in files_read(read_status) if "/trials/search" in file}
+    assert opened == {"search-1", "search-2", "search-3"}
+    shown = read_status(local).trials[0]
+    assert (shown.trial, shown.status, shown.epochs_done, shown.val) == (ended.trial, "pruned", 2, 0.6)
     assert not [
         file for read in (write_report, best_trial) for file in files_read(read) if "/trials/search" in file
     ]

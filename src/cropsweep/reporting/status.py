@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from cropsweep.claims import is_claimed
-from cropsweep.records import PlannedParent
-from cropsweep.runs import Run
+from cropsweep.records import PlannedParent, PlannedSearch, Suggestion
+from cropsweep.runs import Run, is_summed_up
 from cropsweep.tasks.table import higher_is_better
 
 
@@ -38,7 +38,19 @@ def read_status(run: Run) -> Status:
 def _status(run: Run, running: bool) -> Status:
     manifest = run.manifest()
 
-    def standing(variant: str, label: str, fold: int, name: str) -> TrialStatus:
+    def in_fold(label: str, fold: int) -> str:
+        return f"{label}, fold {fold + 1}" if manifest.job.repeat.folds > 1 else label
+
+    def searched(search: PlannedSearch, tried: Suggestion) -> TrialStatus:
+        label = in_fold(f"search {tried.number + 1}", search.fold)
+        if not is_summed_up(tried):
+            return standing(search.variant, label, tried.trial)
+        best = None if math.isnan(tried.curve[-1]) else tried.curve[-1]
+        return TrialStatus(
+            search.variant, label, tried.trial, tried.status, tried.epochs_done, tried.epochs, best, None
+        )
+
+    def standing(variant: str, label: str, name: str) -> TrialStatus:
         folder = run.trial(name)
         settings, result, history = folder.settings(), folder.result(), folder.history()
         unfinished = "pending" if settings is None else "running" if running else "interrupted"
@@ -47,7 +59,6 @@ def _status(run: Run, running: bool) -> Status:
         scored = [epoch.val for epoch in history] or ([result.val] if result else [])
         scores = [score for val in scored if not math.isnan(score := val.get(metric, math.nan))]
         better = max if higher_is_better(metric) else min
-        label += f", fold {fold + 1}" if manifest.job.repeat.folds > 1 else ""
         return TrialStatus(
             variant=variant,
             label=label if metric == manifest.metric else f"{label} ({metric})",
@@ -62,14 +73,16 @@ def _status(run: Run, running: bool) -> Status:
     parents: dict[str, PlannedParent] = {}
     for parent in manifest.parents:
         parents.setdefault(parent.trial, parent)
-    trials = [standing(p.variant, f"{p.role}, seed {p.seed}", p.fold, p.trial) for p in parents.values()]
+    trials = [
+        standing(p.variant, in_fold(f"{p.role}, seed {p.seed}", p.fold), p.trial) for p in parents.values()
+    ]
     trials += [
-        standing(search.variant, f"search {suggestion.number + 1}", search.fold, suggestion.trial)
+        searched(search, suggestion)
         for search in manifest.searches
         if (ledger := run.ledger(search.ledger))
         for suggestion in ledger.suggestions
     ]
-    trials += [standing(t.variant, f"seed {t.seed}", t.fold, t.trial) for t in manifest.trials]
+    trials += [standing(t.variant, in_fold(f"seed {t.seed}", t.fold), t.trial) for t in manifest.trials]
     planned = {trial.variant for trial in manifest.trials}
     return Status(
         running, manifest.metric, trials, [v.name for v in manifest.variants if v.name not in planned]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from cropsweep.errors import InputError
-from cropsweep.records import AuditSummary, Ledger, Manifest
+from cropsweep.records import AuditSummary, Ledger, Manifest, Suggestion
 from cropsweep.runs.files import read_record, read_table, write_record, write_table
 from cropsweep.runs.trial import TrialFolder
 from cropsweep.spreadsheets import csv_text, parse_csv
@@ -33,6 +33,11 @@ class SeenImage:
     image: str
     digest: str
     jpeg: bytes | None  # a thumbnail; a very large dataset keeps only some
+
+
+def is_summed_up(suggestion: Suggestion) -> bool:
+    """Whether the ledger says all that `status` shows of this search trial."""
+    return suggestion.status in ("done", "pruned") and bool(suggestion.epochs and suggestion.curve)
 
 
 class Run:
@@ -62,7 +67,7 @@ class Run:
                 names += ["predictions.csv", *_TASK_FILES.get(manifest.job.task or "", [])]
             with read_early(map(self._ledger_file, ledgers)):
                 for ledger in filter(None, map(self.ledger, ledgers if purpose == "status" else [])):
-                    trials += [suggestion.trial for suggestion in ledger.suggestions]
+                    trials += [found.trial for found in ledger.suggestions if not is_summed_up(found)]
                 with read_early(self.location / f"trials/{t}/{name}" for t in trials for name in names):
                     yield
 
