@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-gpu lint install
+.PHONY: demo test test-slow test-gpu benchmark-gpu lint install
 
 demo: $(VENV)/installed
 	$(BIN)/cropsweep demo
@@ -15,9 +15,12 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(RUNNER) $(BIN)/pytest -m slow $(ARGS)
 
-# Uses the Python at hand, which needs neither Ray nor an installed cropsweep.
+# These two use the Python at hand, which needs neither Ray nor an installed cropsweep.
 test-gpu:
 	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training tests/models/test_detectors.py
+
+benchmark-gpu:
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -96,7 +96,7 @@ def main(scratch, trials, epochs, size, space):
     ).fit()
     ray.shutdown()
     scores = [result.metrics_dataframe["accuracy"] for result in results]
-    print(f"{sum(map(len, scores))} epochs, best validation accuracy {max(map(max, scores)):.3f}")
+    print(f"{sum(map(len, scores))} epochs, best validation accuracy {max(map(max, scores)):.1%}")
 
 
 if __name__ == "__main__":

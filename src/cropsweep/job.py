@@ -166,6 +166,8 @@ class Train(Section):
     stages: Annotated[list[Stage], Field(min_length=1)] | None = None
     unfreeze_from: Literal["output", "input"] = "output"
     views: Annotated[Whole, Field(ge=0)] = 10
+    # Quick fine-tuning. `auto` is for the models that have a rate for it; a trial holds true or nothing.
+    quick: bool | Literal["auto"] | None = optional()
     # Overlapping tiles along the longer side of an image, each of `image_size`.
     tiles: Annotated[Count, Field(le=32)] | None = optional()
 
@@ -260,6 +262,8 @@ class Resources(Section):
     workers: Count = 1
     gpus: Fraction | Literal["auto"] = "auto"
     cpus: Count | Literal["auto"] = "auto"
+    # Small datasets stay on the card, steps are replayed as CUDA graphs, and checkpoints are fewer.
+    fast_gpu: bool = False
 
 
 class Job(Section):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cropsweep.job import Canopy, Grader, Job, Metric, Model, Train, optional
 
-# Raise this, and migrate in runs.py, when a stored record stops being readable as it is.
+# Raise this, and migrate in runs/, when a stored record stops being readable as it is.
 FORMAT = 1
 
 Scores = dict[str, float]
@@ -202,6 +202,9 @@ class Suggestion(Record):
     status: Literal["running", "done", "pruned", "failed"] = "running"
     score: float | None = None  # the best validation score
     curve: list[float] = []  # the best score so far after each epoch of the last stage
+    # Over all stages, so that `status` need not open the trial. Earlier ledgers lack them.
+    epochs_done: int = 0
+    epochs: int | None = None
     seconds: float = 0
     error: str | None = None
 

@@ -4,6 +4,8 @@ from scipy import stats
 
 from cropsweep.reporting.statistics import Estimate, difference, group_draws, holm
 from cropsweep.tasks.class_metrics import group_tallies, tally_scores
+from cropsweep.tasks.matching import MATCH
+from cropsweep.tasks.object_metrics import weighted
 
 CLASSES, PER_GROUP = 3, 6
 
@@ -64,6 +66,18 @@ def test_data_without_variation_give_no_false_certainty():
     assert difference(right, right, groups=30).p == 1
     assert difference(right, wrong, groups=2).p == 0.5
     assert difference(right, wrong, groups=1) is None
+
+
+def test_thinning_a_long_curve_keeps_the_variance_of_map():
+    random, matches = np.random.default_rng(0), np.zeros(9000, MATCH)
+    true, right, wrong = np.split(matches, [3000, 5700])
+    matches["image"], true["truth"] = random.integers(300, size=len(matches)), True
+    right["image"], right["box_hit"] = true["image"][: len(right)], 1
+    right["score"], wrong["score"] = random.beta(5, 2, len(right)), random.beta(2, 4, len(wrong))
+    draws = next(group_draws(300, resamples=300))
+    exact, thinned = (weighted("map50", matches, "box", draws, rough) for rough in (False, True))
+    assert not np.array_equal(exact, thinned)
+    assert thinned.std() == pytest.approx(exact.std(), rel=0.01)
 
 
 def test_holm_steps_down_and_keeps_the_order():

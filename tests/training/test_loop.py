@@ -1,6 +1,8 @@
 """The loop alone, on pixels in memory. Those marked gpu need neither Ray nor downloaded weights."""
 
 import math
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 from torch import nn
 
 from cropsweep.job import Model, Train
+from cropsweep.models import registry
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.registry import ModelFacts
 from cropsweep.models.tensors import snapshot
@@ -17,6 +20,7 @@ from cropsweep.studies.defaults import resolve_train
 from cropsweep.tasks.classify import Classify
 from cropsweep.tasks.task import Examples
 from cropsweep.training import loop as loop_module
+from cropsweep.training.checkpoints import Checkpoint, Checkpoints
 from cropsweep.training.device import Hardware
 from cropsweep.training.loop import Diverged, Loop
 
@@ -54,7 +58,7 @@ class Watch:
         return True
 
 
-def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, **train):
+def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, fast_gpu=False, **train):
     labels = np.arange(count + 12) % 3 if labels is None else labels
     train = {"batch_size": 8, "lr": 0.02, "precision": "fp32"} | train
     train = resolve_train(Train(**train), ModelFacts(False, None), (16, 16), 4, count)
@@ -74,8 +78,9 @@ def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, **t
     model = Classifier(backbone, nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3)))
     device, rows, watch = torch.device(device), np.arange(len(labels)), Watch(kill_during)
     watch.model = model.to(device, memory_format=torch.channels_last)
-    task = Classify(Examples(settings, Pixels(labels), labels, None, rows[:count], device))
-    hardware = Hardware.choose(device, train.precision)
+    hardware = Hardware.choose(device, train.precision, fast_gpu)
+    room = hardware.room_for_data()
+    task = Classify(Examples(settings, Pixels(labels), labels, None, rows[:count], device, room))
     return Loop(model, task, rows[count:], train, seed, hardware, watch)
 
 
@@ -97,7 +102,7 @@ def same(first, second):
         *(pytest.param("cuda", p, marks=needs_cuda) for p in ("auto", "fp32", "bf16", "fp16")),
     ],
 )
-@pytest.mark.parametrize("schedule", [{"epochs": 5}, {"stages": TWO_STAGES}])
+@pytest.mark.parametrize("schedule", [{"epochs": 5}, {"stages": TWO_STAGES}, {"epochs": 5, "quick": True}])
 def test_it_learns_across_a_resume(device, precision, schedule, new_file):
     file, options = new_file(), {"augment": {"noise": 0.05, "mask": 0.2, "saturation": 0.1}, **schedule}
     with pytest.raises(Killed):
@@ -106,7 +111,10 @@ def test_it_learns_across_a_resume(device, precision, schedule, new_file):
 
 
 @pytest.mark.parametrize("kill_during", [3, 4])
-@pytest.mark.parametrize("train", [{"epochs": 4}, {"epochs": 4, "optimizer": "sgd"}, {"stages": TWO_STAGES}])
+@pytest.mark.parametrize(
+    "train",
+    [{"epochs": 4}, {"epochs": 4, "optimizer": "sgd"}, {"epochs": 4, "quick": True}, {"stages": TWO_STAGES}],
+)
 def test_a_killed_and_resumed_trial_has_the_same_weights(train, kill_during, new_file):
     straight, file = make_loop(**train), new_file()
     expected = straight.fit(new_file())
@@ -209,9 +217,63 @@ def test_cached_features_train_the_head_as_recomputed_ones_do(new_file):
     )
 
 
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
-def test_a_step_never_waits_for_the_device(device, new_file):
-    loop = make_loop(device=device, precision="auto", epochs=1)
+def test_quick_fine_tuning_changes_only_the_later_layers_and_no_batch_norm():
+    model = registry.build(Model(name="resnet18", pretrained=False), 3, (16, 16), False)
+    loop, before = replace(make_loop(epochs=1, quick=True), model=model), snapshot(model.state_dict())
+    tools = loop._start_stage(1, loop.train.stages[0], Checkpoint())
+    loop._train(tools, 1, 0)
+    changed = {name for name, tensor in model.state_dict().items() if not torch.equal(tensor, before[name])}
+    # timm starts each block's last norm at zero, so only the shortcuts carry a gradient.
+    shortcuts = {f"backbone.layer{number}.0.downsample.0.weight" for number in (2, 3, 4)}
+    assert shortcuts < changed
+    assert not [name for name in changed if re.search(r"bn|downsample\.1|layer1|backbone\.conv1", name)]
+
+
+@pytest.fixture
+def pretended_gpu(monkeypatch):
+    """`fast_gpu` on the CPU, with a stand-in that warms a network up as torch's recorder does."""
+    replayed = []
+
+    def record(network, examples, **_):
+        network(*examples)
+        return lambda images: replayed.append(len(images)) or network(images)
+
+    monkeypatch.setattr(Hardware, "choose", Hardware)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", record)
+    return replayed
+
+
+def test_fast_gpu_gives_the_same_weights_with_less_work(pretended_gpu, new_file, monkeypatch):
+    usual, fast, file = make_loop(count=45), make_loop(count=45, fast_gpu=True), new_file()
+    usual.fit(new_file())
+    read, pixels = [], Pixels.pixels
+    monkeypatch.setattr(Pixels, "pixels", lambda self, row: read.append(row) or pixels(self, row))
+    fast.fit(file)
+
+    assert same(usual.model.state_dict(), fast.model.state_dict())
+    assert sorted(read) == list(range(45 + 12))
+    assert pretended_gpu == [8] * 5 * 4
+    assert len(Checkpoints(file).latest(print).history) == 1
+    resumed = make_loop(count=45, fast_gpu=True)
+    resumed.fit(file)
+    assert same(usual.model.state_dict(), resumed.model.state_dict())
+
+
+@pytest.mark.parametrize("precision", [pytest.param(p, marks=needs_cuda) for p in ("fp32", "bf16", "fp16")])
+@pytest.mark.parametrize("train", [{}, {"quick": True}, {"stages": TWO_STAGES}])
+def test_cuda_graphs_train_as_launched_kernels_do(precision, train, new_file):
+    losses = []
+    for fast_gpu in (False, True):
+        loop = make_loop(device="cuda", count=45, precision=precision, fast_gpu=fast_gpu, **train)
+        loop.model.head[1].p = 0  # a replay need not draw the same dropout
+        losses.append([epoch.train_loss for epoch in loop.fit(new_file()).history])
+    assert losses[1] == pytest.approx(losses[0], abs=0.03)
+
+
+@pytest.mark.parametrize("fast_gpu", [pytest.param(fast, marks=needs_cuda) for fast in (False, True)])
+def test_a_step_never_waits_for_the_device(fast_gpu, new_file):
+    loop = make_loop(device="cuda", precision="auto", epochs=1, fast_gpu=fast_gpu)
     # From the end of the first step to the end of the last.
     loop.observer.on_step = lambda done: torch.cuda.set_sync_debug_mode("error" if done < 1 else "default")
     try:

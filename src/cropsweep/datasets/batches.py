@@ -1,6 +1,6 @@
 """Batches from a pack. Order and augmentation never depend on the number of workers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,8 +12,7 @@ from torch import Tensor
 from cropsweep.datasets.augment import Augmenter
 from cropsweep.datasets.pack import Pack
 from cropsweep.datasets.preprocess import Preprocessor
-from cropsweep.job import Augment
-from cropsweep.records import Preprocessing
+from cropsweep.records import TrialSettings
 
 T = TypeVar("T")
 
@@ -54,18 +53,15 @@ def read_ahead(read: Callable[[np.ndarray], T], batches: list[np.ndarray]) -> It
 
 class ImageBatches:
     def __init__(
-        self,
-        pack: Pack,
-        train_rows: np.ndarray,
-        preprocessing: Preprocessing,
-        augment: Augment,
-        seed: int,
-        device: torch.device,
+        self, pack: Pack, train_rows: np.ndarray, settings: TrialSettings, device: torch.device, room: int = 0
     ) -> None:
-        self._pack, self._device = pack, device
-        self._preprocessor = Preprocessor(preprocessing, device)
-        self.augmenter = Augmenter(augment, preprocessing.image_size, seed, device)
+        """Up to `room` bytes of images stay on the device once they have been there."""
+        self._pack, self._device, self._room = pack, device, room
+        self._preprocessor = Preprocessor(settings.preprocessing, device)
+        size = settings.preprocessing.image_size
+        self.augmenter = Augmenter(settings.train.augment, size, settings.seed, device)
         self.train_rows = train_rows
+        self._kept: dict[int, Tensor] = {}
 
     def augmented(self, batches: list[np.ndarray], view: int) -> Iterator[Batch]:
         """Training batches, each given as positions in the training set."""
@@ -85,8 +81,20 @@ class ImageBatches:
         return self._preprocessor.stack([self._pack.pixels(row)])[0].clamp(0, 255).byte().numpy()
 
     def _load(self, batches: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        if all(row in self._kept for rows in batches for row in rows.tolist()):
+            stacks = (torch.stack([self._kept[row] for row in rows.tolist()]) for rows in batches)
+        else:
+            stacks = self._read(batches)
+        for rows, stacked in zip(batches, stacks, strict=True):
+            yield self._preprocessor.to_device(stacked), to_device(rows, self._device)
+
+    def _read(self, batches: list[np.ndarray]) -> Generator[Tensor, None, None]:
         def stack(rows: np.ndarray) -> Tensor:
             return self._preprocessor.stack([self._pack.pixels(row) for row in rows.tolist()])
 
         for rows, stacked in zip(batches, read_ahead(stack, batches), strict=True):
-            yield self._preprocessor.to_device(stacked), to_device(rows, self._device)
+            # A part of the training set would take memory and spare no reading.
+            if stacked[0].nbytes * max(len(self.train_rows), len(self._kept) + len(rows)) <= self._room:
+                stacked = stacked.to(self._device, non_blocking=True)
+                self._kept.update((row, one.clone()) for row, one in zip(rows.tolist(), stacked, strict=True))
+            yield stacked

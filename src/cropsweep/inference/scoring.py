@@ -121,7 +121,8 @@ def _of_objects(matches: np.ndarray, images: int, predictor: Predictor) -> Score
     kind = TASKS[predictor.task].overlap
 
     def resample(groups: np.ndarray, draws: np.ndarray) -> dict[str, np.ndarray]:
-        return {metric: weighted(metric, matches, kind, draws[:, groups]) for metric in metric_names(kind)}
+        weights, rough = draws[:, groups], len(draws) > 1  # a single draw is the score itself
+        return {metric: weighted(metric, matches, kind, weights, rough) for metric in metric_names(kind)}
 
     by_class = []
     for label, name in enumerate(predictor.classes):

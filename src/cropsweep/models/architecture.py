@@ -26,7 +26,7 @@ class Architecture:
     lr: float | None = None  # for AdamW; None leaves the rate to the training defaults
     kind: Kind = "classifier"
     coco_source: str | None = None
-    train_defaults: dict[str, Any] = field(default_factory=dict)  # `batch_size` and `mosaic`
+    train_defaults: dict[str, Any] = field(default_factory=dict)  # `batch_size`, `mosaic` and `quick_lr`
     review: str | None = None  # a module whose `review(options, boxes)` gives sentences for the audit
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -33,7 +33,7 @@ class ModelFacts:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     fixed_size: tuple[int, int] | None = None  # the native input of a model that is built for one size
-    train_defaults: dict[str, Any] = field(default_factory=dict)  # lr, batch_size and mosaic
+    train_defaults: dict[str, Any] = field(default_factory=dict)  # lr, and the architecture's own
     kind: Kind = "classifier"  # of a built-in model
 
 
@@ -148,7 +148,9 @@ def _find_in_timm(name: str) -> Architecture:
         f"timm/{network}.{config.tag}" if config and config.hf_hub_id and config.tag else f"timm/{network}"
     )
     if known := next((entry for entry in TABLE.values() if _is_plain(entry, network)), None):
-        return Architecture(name, known.description, known.module, source, known.schema, known.lr)
+        # A rate for quick fine-tuning suits one set of weights.
+        defaults = known.train_defaults if source == known.source else {}
+        return replace(known, name=name, source=source, train_defaults=defaults)
     # Transformers, and the convolutional networks modelled on them, forget their weights at higher rates.
     delicate = (config and config.fixed_input_size) or re.search("vit|former|convnext|vgg", network)
     lr = None if re.fullmatch(r"resnet\d+", network) else 1e-4 if delicate else 5e-4

@@ -2,33 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import timm
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from cropsweep.models.architecture import Request
 from cropsweep.models.classifier import Classifier, linear_head
+from cropsweep.models.random_fills import SkipRandomFills
 from cropsweep.models.table import TABLE
-
-_RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "kaiming_normal_", "trunc_normal_"}
-
-
-class _SkipRandomFills(TorchFunctionMode):
-    """Drawing weights that a checkpoint then overwrites is most of the time a large model takes to build."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in _RANDOM_FILLS:
-            target: Tensor = args[0] if args else kwargs["tensor"]
-            if isinstance(target, nn.Parameter):
-                return target
-        return func(*args, **kwargs)
 
 
 def build(request: Request) -> Classifier:
@@ -46,7 +28,7 @@ def build(request: Request) -> Classifier:
 
     # timm tolerates a checkpoint that lacks some parameters. Those in the table are known to lack none.
     overwritten = request.weights and any(request.network == entry.network for entry in TABLE.values())
-    with _SkipRandomFills() if overwritten else nullcontext():
+    with SkipRandomFills() if overwritten else nullcontext():
         backbone: Any = timm.create_model(
             request.network, pretrained=request.weights is not None, num_classes=0, **arguments
         )

@@ -91,6 +91,11 @@ def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
         f"It was trained for {stages}, using {OPTIMIZERS[train.optimizer]} with {listed(details, None)}.",
         _augmentation(train.augment),
     ]
+    if train.quick:
+        sentences.append(
+            "The first 30% of the backbone's layers and all of its batch normalisation were frozen, and "
+            "gradients were centralised and clipped to a norm of 1."
+        )
     if train.tiles:
         sentences.append(
             f"Each photo was cut into overlapping tiles of that size, {train.tiles} along its longer side, "

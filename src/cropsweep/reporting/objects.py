@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,10 @@ class ObjectReport(TaskReport):
         self, entry: Entry, groups: np.ndarray, draws: np.ndarray | None, metrics: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
         weights = (np.eye(groups.max() + 1) if draws is None else draws)[:, groups]
-        seeds = self._finds[entry.identity]
+        # Only the variance between draws is used, but a subset's score is shown.
+        score = partial(object_metrics.weighted, kind=self._kind, weights=weights, rough=draws is not None)
         return {
-            metric: np.stack([object_metrics.weighted(metric, s.matches, self._kind, weights) for s in seeds])
+            metric: np.stack([score(metric, seed.matches) for seed in self._finds[entry.identity]])
             for metric in metrics or object_metrics.metric_names(self._kind)
         }
 

@@ -30,5 +30,5 @@ def describe_settings(settings: TrialSettings) -> str:
     return (
         f"{settings.model.name} ({'pretrained' if settings.weights else 'from scratch'}), "
         f"{height}×{width} images, batch {train.batch_size}, {train.optimizer}, {stages}, "
-        f"{train.schedule} schedule"
+        f"{train.schedule} schedule{', quick fine-tuning' * bool(train.quick)}"
     )

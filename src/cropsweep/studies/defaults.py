@@ -13,6 +13,9 @@ _SMALLEST_SIDE = 32
 _WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 _ADAM_RATE = 1e-3
 _SGD_RATE_FACTOR = 10
+_QUICK_SAMPLES = 0.8  # of the budget's
+# A job that names one of these has a recipe of its own.
+_RECIPE = {"quick", "stages", "lr", "optimizer", "schedule"}
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,17 @@ def budget(task: str, device: str) -> Budget:
     return _BUDGETS[TASKS[task].network][device == "cuda"]
 
 
-def task_settings(task: str, budget: Budget) -> Tree:
+def task_settings(task: str, budget: Budget, given: Train) -> Tree:
     """The settings that a job of this task starts from."""
-    return merged({}, {"task": task, "model": budget.model, "train.metric": TASKS[task].metrics[0]})
+    quick = "auto" if task == "classify" and not _RECIPE & given.model_fields_set else None
+    train = {"metric": TASKS[task].metrics[0], "quick": quick}
+    return merged({}, {"task": task, "model": budget.model, "train": train})
+
+
+def is_quick(train: Train, model: ModelFacts) -> bool:
+    if train.quick == "auto":
+        return model.pretrained and "quick_lr" in model.train_defaults and not train.stages
+    return bool(train.quick)
 
 
 def with_task_augment(job: Job, task: str) -> Job:
@@ -76,9 +87,10 @@ def image_shape(train: Train, model: ModelFacts, typical: tuple[int, int], budge
     return (short, long) if typical[0] >= typical[1] else (long, short)
 
 
-def default_epochs(train_images: int, pretrained: bool, budget: Budget) -> int:
-    epochs = min(max(round(budget.samples / train_images), budget.fewest_epochs), budget.most_epochs)
-    return epochs if pretrained else 3 * epochs
+def default_epochs(train_images: int, train: Train, model: ModelFacts, budget: Budget) -> int:
+    samples = budget.samples * (_QUICK_SAMPLES if is_quick(train, model) else 1)
+    epochs = min(max(round(samples / train_images), budget.fewest_epochs), budget.most_epochs)
+    return epochs if model.pretrained else 3 * epochs
 
 
 def resolve_train(
@@ -94,7 +106,9 @@ def resolve_train(
         raise InputError(
             "train.lr has no effect, since every stage has a rate. Set train.stages.0.lr instead."
         )
-    adam_rate = model.train_defaults.get("lr", _ADAM_RATE)
+    quick, adam_rate = is_quick(train, model), model.train_defaults.get("lr", _ADAM_RATE)
+    if quick:
+        adam_rate = model.train_defaults.get("quick_lr", adam_rate)
     rate = train.lr or adam_rate * (_SGD_RATE_FACTOR if train.optimizer == "sgd" else 1)
     stages = [
         stage.model_copy(update={"lr": stage.lr or rate})
@@ -107,6 +121,7 @@ def resolve_train(
         update={
             "augment": train.augment.model_copy(update={"mosaic": mosaic or None}),
             "tiles": None if train.tiles == 1 else train.tiles,
+            "quick": quick or None,
             "stages": stages,
             "epochs": sum(stage.epochs for stage in stages),
             "lr": stages[0].lr,

@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 from cropsweep.datasets.phrases import counted
 from cropsweep.datasets.samples import Sample
-from cropsweep.datasets.split import PART_WORDS, Split
+from cropsweep.datasets.split import Split
+from cropsweep.datasets.split_rule import PART_WORDS
 from cropsweep.errors import InputError, suggest
 from cropsweep.job import ClassMetric, Grader, Job, Search
 from cropsweep.models.graders import METHODS

@@ -16,14 +16,14 @@ from cropsweep.studies.variants import BASE
 _PACKAGES = ("cropsweep", "torch", "torchvision", "timm", "ray", "optuna", "numpy", "pillow")
 # A derived setting has no single value to state where something that it follows from is varied.
 _FOLLOWS_FROM = {
-    "lr": ("train.optimizer", "train.stages", "model"),
+    "lr": ("train.optimizer", "train.stages", "train.quick", "model"),
     "epochs": ("train.stages",),
     "weight_decay": ("train.optimizer",),
     "batch_size": ("model.name",),
     "image_size": ("model.name", "train.tiles"),
 }
-# A trial drops a mosaic of 0 and a single tile, which a job must keep.
-_AS_GIVEN = {"augment", "tiles"}
+# A trial drops a mosaic of 0, a single tile and a `quick` that is false or auto, which a job must keep.
+_AS_GIVEN = {"augment", "tiles", "quick"}
 
 
 def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
@@ -63,6 +63,8 @@ def with_base_value(variant: Variant, base: TrialSettings, network: TrialSetting
         value = value["name"]
     elif key == "train.image_size" and isinstance(ablated, int):
         value = max(value)
+    elif key == "train.quick":
+        value = bool(value)
     elif key == "train.augment" and isinstance(ablated, bool):
         value = any(value.values())
     return variant.model_copy(update={"base_value": value})

@@ -50,6 +50,7 @@ class TrialOrder:
     weights: Location | None = None  # the pretrained ones, once they are shared: see staging.py
     claim: str | None = None  # lets a worker check that this run still holds OUT
     model_source: bytes | None = None  # the file of a user's own model
+    fast_gpu: bool = False
 
 
 def fingerprint(*parts: Any) -> str:
@@ -87,7 +88,7 @@ class Planner:
         self._train_images = sum(self.audit.samples[row].annotated for row in training) or len(training)
         seen = np.array(self._typical_size[::-1]) * (frame or 0) // max(self._typical_size)
         samples = self._train_images * len(windows(tuple(seen), shape))  # each tile is one
-        self._epochs = defaults.default_epochs(samples, base_model.pretrained, budget)
+        self._epochs = defaults.default_epochs(samples, jobs[0].train, base_model, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
         job = defaults.with_task_augment(variant_job(self._tree, variant, searched), self._task)
@@ -178,6 +179,7 @@ class Planner:
             test_rows,
             images,
             model_source=code,
+            fast_gpu=self.job.resources.fast_gpu,
         )
 
     def test_images(self, settings: TrialSettings) -> list[str]:

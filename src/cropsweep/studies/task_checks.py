@@ -27,7 +27,8 @@ def read_for_task(loaded: LoadedJob, device: str) -> tuple[SampleTable, str, Tre
     named = named_task(loaded.job)
     table = read_source(loaded.job.data, named)
     learnt = "segment" if named == "grade" else table.task  # a grade job's model is its segmenter
-    tree = merged(defaults.task_settings(learnt, defaults.budget(learnt, device)), loaded.tree)
+    start = defaults.task_settings(learnt, defaults.budget(learnt, device), loaded.job.train)
+    tree = merged(start, loaded.tree)
     return table, learnt, tree | {"task": named or learnt}
 
 
@@ -60,6 +61,7 @@ def check_suits_task(job: Job, task: str) -> None:
         raise InputError(f"train.metric: {train.metric} needs ordered classes. Set data.ordered.")
     idle = {
         "grader": job.grader and job.task != "grade",
+        "train.quick": train.quick and kind.has_objects,
         "train.tiles": (train.tiles or 1) > 1 and not kind.has_objects,
         "train.augment.mosaic": train.augment.mosaic and not kind.has_objects,
         "train.label_smoothing": train.label_smoothing and task != "classify",
@@ -67,6 +69,11 @@ def check_suits_task(job: Job, task: str) -> None:
     }
     if key := next((key for key, is_idle in idle.items() if is_idle), None):
         raise InputError(f"{key} has no effect on the task {task}. Remove it.")
+    if train.quick is True and (train.stages or not registry.describe(job.model).weights):
+        raise InputError(
+            f"train.quick needs a built-in model with pretrained weights, and no train.stages; this is "
+            f"{job.model.name}. Set train.quick=auto to use it only where it applies."
+        )
 
 
 def check_objects_in_every_part(audit: Audit) -> None:

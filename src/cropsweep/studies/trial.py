@@ -61,8 +61,9 @@ def _train(
     torch.manual_seed(settings.seed)
     model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)
     placed(model, device)
-    task = build_task(Examples(settings, pack, order.labels, order.sizes, order.train_rows, device))
-    hardware = Hardware.choose(device, settings.train.precision)
+    hardware = Hardware.choose(device, settings.train.precision, order.fast_gpu)
+    room = hardware.room_for_data()
+    task = build_task(Examples(settings, pack, order.labels, order.sizes, order.train_rows, device, room))
     loop = Loop(
         model,
         task,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cropsweep.datasets.batches import Batch, ImageBatches
+from cropsweep.datasets.batches import Batch
 from cropsweep.records import Calibration, Scores
 from cropsweep.runs import Predictions, TrialFolder
 from cropsweep.tasks.class_metrics import confusion, scores
@@ -35,17 +35,11 @@ class Classify:
     """An output is an image's class probabilities."""
 
     def __init__(self, examples: Examples) -> None:
-        settings, labels, rows, device = (
-            examples.settings,
-            examples.labels,
-            examples.train_rows,
-            examples.device,
-        )
+        settings, labels = examples.settings, examples.labels
+        rows, device = examples.train_rows, examples.device
         self._examples, self._settings, self._labels = examples, settings, labels
         self.calibration = Calibration()
-        self.batches = ImageBatches(
-            examples.pack, rows, settings.preprocessing, settings.train.augment, settings.seed, device
-        )
+        self.batches = examples.whole_images()
         self._targets = torch.tensor(labels, device=device)
         weights = np.ones(len(settings.classes))
         if settings.train.class_weights == "balanced" and len(rows):

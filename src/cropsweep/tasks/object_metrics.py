@@ -20,6 +20,7 @@ AVERAGES = {
     "mask_map": ("mask", len(IOU_LEVELS)),
 }
 _MOST_CELLS = 4_000_000  # draws × objects at a time, which bounds the memory
+_ROUGH_CORNERS = 500
 _WITHOUT_HITS = 0.5  # the threshold of a model that found nothing true
 
 
@@ -33,16 +34,22 @@ def scores(matches: np.ndarray, kind: str) -> dict[str, float]:
     return {name: float(weighted(name, matches, kind, once)[0]) for name in metric_names(kind)}
 
 
-def weighted(metric: str, matches: np.ndarray, kind: str, weights: np.ndarray) -> np.ndarray:
-    """The score on each draw. Precision, recall, F1 and IoU are of the kept finds, at IoU 0.5."""
-    if len(weights) > (step := max(1, _MOST_CELLS // max(1, matches["truth"].sum()))):
+def weighted(
+    metric: str, matches: np.ndarray, kind: str, weights: np.ndarray, rough: bool = False
+) -> np.ndarray:
+    """The score on each draw. Precision, recall, F1 and IoU are of the kept finds, at IoU 0.5.
+
+    `rough` thins out long curves, which lowers AP a little and keeps its variance between draws.
+    """
+    corners = _ROUGH_CORNERS if rough else max(1, matches["truth"].sum())
+    if len(weights) > (step := max(1, _MOST_CELLS // corners)):
         blocks = (weights[start : start + step] for start in range(0, len(weights), step))
-        return np.concatenate([weighted(metric, matches, kind, block) for block in blocks])
+        return np.concatenate([weighted(metric, matches, kind, block, rough) for block in blocks])
     if metric in AVERAGES:
         kind, levels = AVERAGES[metric]
         labels = np.unique(matches["label"][matches["truth"]])
         by_class = [
-            np.mean([average_precision(own, kind, level, weights) for level in range(levels)], 0)
+            np.mean([average_precision(own, kind, level, weights, rough) for level in range(levels)], 0)
             for own in (matches[matches["label"] == label] for label in labels)
         ]
         # A class counts in the draws that hold one of its objects.
@@ -70,9 +77,11 @@ def ranked(matches: np.ndarray, kind: str, level: int) -> tuple[np.ndarray, np.n
     return finds, finds[f"{kind}_hit"] >> level & 1 == 1
 
 
-def average_precision(of_class: np.ndarray, kind: str, level: int, weights: np.ndarray) -> np.ndarray:
+def average_precision(
+    of_class: np.ndarray, kind: str, level: int, weights: np.ndarray, rough: bool = False
+) -> np.ndarray:
     """On each draw; NaN where it holds no true object."""
-    precision, recall, true = _curve(of_class, kind, level, weights)
+    precision, recall, true = _curve(of_class, kind, level, weights, rough)
     # Each of the 101 recall levels takes the precision of the first right find that reaches it.
     reached = np.diff(np.searchsorted(RECALLS, recall, side="right"), axis=1, prepend=0)
     return np.where(true > 0, (precision * reached).sum(1) / len(RECALLS), math.nan)
@@ -96,14 +105,21 @@ def best_threshold(matches: np.ndarray, kind: str) -> float:
 
 
 def _curve(
-    of_class: np.ndarray, kind: str, level: int, weights: np.ndarray
+    of_class: np.ndarray, kind: str, level: int, weights: np.ndarray, rough: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Interpolated precision and recall at each right find, as (draws, finds), and the true objects."""
     true = weights @ np.bincount(of_class["image"][of_class["truth"]], minlength=weights.shape[1])
     finds, hit = ranked(of_class, kind, level)
     # Only right finds are corners of the curve, so the many wrong ones are summed between them.
-    between = (np.ones((~hit).sum()), (finds["image"][~hit], hit.cumsum()[~hit]))
-    wrong = (weights @ sparse.csr_array(between, shape=(weights.shape[1], hit.sum() + 1)))[:, :-1].cumsum(1)
-    right = weights[:, finds["image"][hit]].cumsum(1)
+    step = hit.sum() // _ROUGH_CORNERS + 1 if rough else 1
+    corners, spare = -(-hit.sum() // step), -hit.sum() % step  # the last right find is always a corner
+    corner = (hit.cumsum() - hit + spare) // step
+
+    def so_far(chosen: np.ndarray) -> np.ndarray:
+        chosen = chosen & (corner < corners)
+        cells = (np.ones(chosen.sum()), (finds["image"][chosen], corner[chosen]))
+        return (weights @ sparse.csr_array(cells, shape=(weights.shape[1], corners))).cumsum(1)
+
+    right, wrong = so_far(hit), so_far(~hit)
     precision = np.maximum.accumulate(ratio(right, right + wrong, 0)[:, ::-1], axis=1)[:, ::-1]
     return precision, right / np.maximum(true, 1)[:, None], true

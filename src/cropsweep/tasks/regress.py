@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cropsweep.datasets.batches import Batch, ImageBatches
+from cropsweep.datasets.batches import Batch
 from cropsweep.records import Calibration, Scores, TrialSettings
 from cropsweep.runs import TrialFolder
 from cropsweep.tasks.explain import explain_values
@@ -27,14 +27,7 @@ class Regress:
         settings, device = examples.settings, examples.device
         self._examples, self._settings, self._labels = examples, settings, examples.labels
         self.calibration = Calibration()
-        self.batches = ImageBatches(
-            examples.pack,
-            examples.train_rows,
-            settings.preprocessing,
-            settings.train.augment,
-            settings.seed,
-            device,
-        )
+        self.batches = examples.whole_images()
         mean, deviation = settings.preprocessing.label_scale or (0.0, 1.0)
         self._deviation = deviation
         self._targets = torch.tensor(

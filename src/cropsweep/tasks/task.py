@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from cropsweep.datasets.batches import Batch
+from cropsweep.datasets.batches import Batch, ImageBatches
 from cropsweep.datasets.pack import Pack
 from cropsweep.records import Calibration, Scores, TrialSettings
 from cropsweep.runs import TrialFolder
@@ -28,6 +28,10 @@ class Examples:
     sizes: np.ndarray  # the height and width of each upright original
     train_rows: np.ndarray
     device: torch.device
+    room: int = 0  # the bytes of images that may stay on the device
+
+    def whole_images(self) -> ImageBatches:
+        return ImageBatches(self.pack, self.train_rows, self.settings, self.device, self.room)
 
 
 @dataclass(frozen=True)

@@ -28,20 +28,27 @@ def device_name(device: torch.device) -> str:
 class Hardware:
     device: torch.device
     precision: str
+    fast_gpu: bool = False  # see job.Resources
 
     @classmethod
-    def choose(cls, device: torch.device, precision: str) -> "Hardware":
+    def choose(cls, device: torch.device, precision: str, fast_gpu: bool = False) -> "Hardware":
         if precision == "auto":
             precision = _fastest_precision(device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         elif device.type == "cpu":
             _keep_freed_memory()
-        return cls(device, precision)
+        return cls(device, precision, fast_gpu and device.type == "cuda")
 
     def autocast(self) -> AbstractContextManager[object]:
         half = self.precision != "fp32"
-        return torch.autocast(self.device.type, _TYPES[self.precision] if half else None, enabled=half)
+        dtype = _TYPES[self.precision] if half else None
+        # A CUDA graph must record the casts of the weights, not reuse their results.
+        return torch.autocast(self.device.type, dtype, enabled=half, cache_enabled=not self.fast_gpu)
+
+    def room_for_data(self) -> int:
+        """The bytes of images that may stay on the device. Other trials may share the card."""
+        return torch.cuda.mem_get_info(self.device)[0] // 8 if self.fast_gpu else 0
 
     def gradient_scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")

@@ -16,17 +16,22 @@ from cropsweep.datasets.batches import Batch, ImageBatches, epoch_order
 from cropsweep.job import Stage, Train
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.freezing import set_trainable, train_mode
-from cropsweep.models.tensors import snapshot
+from cropsweep.models.tensors import Tensors, snapshot
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
 from cropsweep.tasks.table import higher_is_better
 from cropsweep.tasks.task import Batches, Outputs, Task
+from cropsweep.training import quick
 from cropsweep.training.background import Background
 from cropsweep.training.checkpoints import Checkpoint, Checkpoints, optimizer_tensors, restore_optimizer
+from cropsweep.training.cuda_graphs import Replayed
 from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
 from cropsweep.training.optimizers import make_optimizer, rate_factor
 from cropsweep.training.team import Team
+
+# On a GPU, an epoch of a small dataset takes less time than its checkpoint.
+_FAST_GPU_CHECKPOINT_SECONDS = 30
 
 
 class Diverged(ArithmeticError):
@@ -58,7 +63,7 @@ class _StageTools:
     number: int
     stage: Stage
     network: nn.Module  # the model, or its head where the backbone's output is cached
-    synchronised: nn.Module
+    for_steps: nn.Module  # the same, synchronised between workers or replayed
     batches: Batches
     optimizer: torch.optim.Optimizer
     scaler: torch.amp.GradScaler
@@ -91,10 +96,15 @@ class Loop:
         self.model.load_state_dict(state.weights, strict=False)
         stopped = self._leader_stops(self.observer.on_start, state.history)
         remaining = self._remaining_epochs(state)
+        save_after = 0.0
         while not stopped and (tools := next(remaining, None)):
             self._run_epoch(tools, state)
-            if self.team.is_leader:
+            if self.team.is_leader and time.monotonic() >= save_after:
+                is_best = state.best_epoch == len(state.history)
+                state.weights = state.best_weights if is_best else self._weights(tools.number)
+                state.optimizer, state.scaler = optimizer_tensors(tools.optimizer), tools.scaler.state_dict()
                 checkpoints.save(state)
+                save_after = time.monotonic() + _FAST_GPU_CHECKPOINT_SECONDS * self.hardware.fast_gpu
             stopped = self._leader_stops(self.observer.on_epoch, state.history)
         if state.best_epoch is None:
             raise Diverged(len(state.history))
@@ -134,6 +144,8 @@ class Loop:
 
     def _start_stage(self, number: int, stage: Stage, state: Checkpoint) -> _StageTools:
         set_trainable(self.model, stage.unfreeze, self.train.unfreeze_from)
+        if self.train.quick:
+            quick.freeze(self.model)
         for parameter in self._never_trained:
             parameter.requires_grad_(False)
         network, batches = self.model, self.task.batches
@@ -146,9 +158,22 @@ class Loop:
             restore_optimizer(optimizer, state.optimizer)
             if state.scaler:
                 scaler.load_state_dict(state.scaler)
-        return _StageTools(
-            number, stage, network, self.team.synchronised(network), batches, optimizer, scaler
-        )
+        return _StageTools(number, stage, network, self._for_steps(network), batches, optimizer, scaler)
+
+    def _for_steps(self, network: nn.Module) -> nn.Module:
+        # Only built-in classifiers are known to launch the same kernels for every batch.
+        if not (self.hardware.fast_gpu and isinstance(network, Classifier) and self.team.size == 1):
+            return self.team.synchronised(network)
+        assert isinstance(self.train.image_size, tuple) and self.train.batch_size
+        example = torch.zeros(self.train.batch_size, *self.train.image_size, 3, device=self.hardware.device)
+        self._enter_training()
+        with self.hardware.autocast():
+            return Replayed(network, example.permute(0, 3, 1, 2))
+
+    def _enter_training(self) -> None:
+        train_mode(self.model)
+        for norm in quick.batch_norms(self.model) if self.train.quick else ():
+            norm.eval()
 
     def _cached(self, backbone: nn.Module, images: ImageBatches) -> FeatureBatches:
         def features(batch: Batch) -> Outputs:
@@ -179,13 +204,14 @@ class Loop:
             seconds=time.perf_counter() - started,
         )
         state.history.append(epoch)
-        # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.
-        head_only = all(stage.unfreeze == 0 for stage in (self.train.stages or [])[: tools.number])
-        weights = self.model.state_dict().items()
-        state.weights = snapshot({k: v for k, v in weights if not (head_only and k.startswith("backbone."))})
-        state.optimizer, state.scaler = optimizer_tensors(tools.optimizer), tools.scaler.state_dict()
         if math.isfinite(scores[self.train.metric]) and max(state.history, key=self._standing) is epoch:
-            state.best_epoch, state.best_weights = number, state.weights
+            state.best_epoch, state.best_weights = number, self._weights(tools.number)
+
+    def _weights(self, stage: int) -> Tensors:
+        # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.
+        head_only = all(earlier.unfreeze == 0 for earlier in (self.train.stages or [])[:stage])
+        weights = self.model.state_dict().items()
+        return snapshot({k: v for k, v in weights if not (head_only and k.startswith("backbone."))})
 
     def _train(self, tools: _StageTools, number: int, done_in_stage: int) -> float:
         count, team = len(tools.batches.train_rows), self.team
@@ -196,14 +222,17 @@ class Loop:
         total = torch.zeros((), device=self.hardware.device)
         for step, batch in enumerate(tools.batches.augmented(shares, number)):
             if step == 0:  # not sooner: caching a view puts the model in evaluation mode
-                train_mode(self.model)
+                self._enter_training()
             position, steps = done_in_stage * len(order) + step, tools.stage.epochs * len(order)
             for group in tools.optimizer.param_groups:
-                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
+                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train, position, steps)
             with self.hardware.autocast():
-                loss = torch.stack(list(self.task.losses(tools.synchronised, batch).values())).sum()
+                loss = torch.stack(list(self.task.losses(tools.for_steps, batch).values())).sum()
             # Gradients are averaged over workers, so a worker with more of the batch must weigh more.
             tools.scaler.scale(loss * (len(shares[step]) * team.size / len(order[step]))).backward()
+            if self.train.quick:
+                tools.scaler.unscale_(tools.optimizer)
+                quick.steady(tools.network.parameters())
             tools.scaler.step(tools.optimizer)
             tools.scaler.update()
             tools.optimizer.zero_grad()
