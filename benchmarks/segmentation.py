@@ -107,7 +107,7 @@ class Contender:
         started += paste_masks(batch) if is_stock else 0
         # Our setting would make cuDNN time its kernels for each new size of stock's mask batch.
         torch.backends.cudnn.benchmark = not is_stock
-        factor = rate_factor(self._order.settings.train, int(share_done * SCHEDULE_STEPS), SCHEDULE_STEPS)
+        factor = rate_factor("cosine", int(share_done * SCHEDULE_STEPS), SCHEDULE_STEPS)
         for group in self._optimizer.param_groups:
             group["lr"] = self._lr * factor
         with self._hardware.autocast():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from cropsweep import cache
 from cropsweep.claims import check_out, claimed
 from cropsweep.errors import InputError
 from cropsweep.job_file import JobOverrides, JobSource, LoadedJob, load_job
+from cropsweep.overrides import merged
 from cropsweep.records import AuditSummary, PlannedTrial, TrialSettings
 from cropsweep.runs import Run
 from cropsweep.storage import Location
@@ -86,7 +87,7 @@ def run(
         from cropsweep.reporting.results import result_rows
         from cropsweep.studies.study import Study
 
-        planner = _planner(loaded, allotment, watcher, pack=True)
+        planner = _planner(loaded, folder, allotment, watcher, pack=True)
         with claimed(folder, watcher.say):
             study = Study(planner, folder, watcher)
             watcher.say(f"Base: {describe_settings(study.base)}.")
@@ -114,7 +115,7 @@ def plan(
     from cropsweep.studies.study import Study
 
     with cache.holding(), capacity_in_use() as capacity, watching(quiet) as watcher:
-        planner = _planner(loaded, allot(loaded.job.resources, capacity), watcher, pack=False)
+        planner = _planner(loaded, folder, allot(loaded.job.resources, capacity), watcher, pack=False)
         study = Study(planner, folder, watcher)
         watcher.say(f"Base: {describe_settings(study.base)}.")
     parents: dict[str, tuple[str, PlannedTrial]] = {}
@@ -185,9 +186,11 @@ def _writable(out: Out, loaded: LoadedJob, writes: bool = True) -> Run:
     return folder
 
 
-def _planner(loaded: LoadedJob, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
+def _planner(loaded: LoadedJob, folder: Run, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
     from cropsweep.studies.grade_plan import planner_for
 
+    if not folder.is_quick_by_default():
+        loaded = replace(loaded, tree=merged({"train": {"quick": False}}, loaded.tree))
     planner = planner_for(loaded, allotment.device, watcher.progress, pack)
     announce_data(planner.audit.summary, watcher)
     return planner

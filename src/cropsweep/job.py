@@ -263,7 +263,7 @@ class Resources(Section):
     gpus: Fraction | Literal["auto"] = "auto"
     cpus: Count | Literal["auto"] = "auto"
     # Small datasets stay on the card, steps are replayed as CUDA graphs, and checkpoints are fewer.
-    fast_gpu: bool = False
+    fast_gpu: bool | None = optional()
 
 
 class Job(Section):

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from cropsweep.errors import InputError
-from cropsweep.job import Model, Train
+from cropsweep.job import Model
 from cropsweep.models import registry
 from cropsweep.models.table import TABLE
 from cropsweep.models.weights import weights_file
@@ -28,7 +28,7 @@ def no_downloads(monkeypatch):
 @pytest.mark.parametrize("name", [*CLASSIFIERS, "deit_tiny_distilled_patch16_224", "regnetx_002"])
 def test_every_model_keeps_the_contract(name):
     model = Model(name=name)
-    Train(**registry.describe(model).train_defaults)
+    assert all(value > 0 for value in registry.describe(model).train_defaults.values())
     with torch.device("meta"):
         network = registry.build(model, 5, (64, 128), load_weights=False)
         network = network.to(memory_format=torch.channels_last)

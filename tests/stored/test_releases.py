@@ -26,7 +26,12 @@ def test_its_report_is_rebuilt_and_its_job_has_nothing_left_to_train(out):
     assert ([trial.done for trial in plan.trials], plan.search_trials) == ([True], 0)
 
 
-def test_the_default_job_without_quick_names_the_trial_that_it_named(out):
-    settings = {"resources.gpus": 0, "train.quick": False}
-    (trial,) = cropsweep.plan(out.parent / "leaves", settings, out=out, quiet=True).trials
-    assert trial.settings.name == "resnet18-seed0-e212861498ff"
+def test_the_default_job_names_the_trial_that_it_named(out):
+    def name(folder, *settings):
+        plan = cropsweep.plan(out.parent / "leaves", ["resources.gpus=0", *settings], out=folder, quiet=True)
+        return plan.trials[0].settings.name
+
+    assert name(out) == name(out.parent / "new", "train.quick=false") == "resnet18-seed0-e212861498ff"
+    cropsweep.run(out / "job.yaml", out=out, quiet=True)
+    assert name(out) == "resnet18-seed0-e212861498ff"
+    assert name(out, "train.quick=auto") == name(out.parent / "new") != name(out)

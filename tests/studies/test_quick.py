@@ -32,6 +32,16 @@ def test_it_is_the_default_and_leaves_named_sizes_alone(planned):
     assert (train.quick, train.epochs, train.batch_size, train.image_size) == (True, 7, 4, (40, 40))
 
 
+def test_a_short_schedule_blurs_no_image_unless_asked_to(planned):
+    def moves(*named):
+        augment = planned(*named)["base"].train.augment
+        return augment.flip, augment.rotate, augment.shift, augment.zoom
+
+    assert moves() == (0.5, 0, 0, 0)
+    assert moves("train.augment.rotate=10") == (0.5, 10, 0, 0)
+    assert moves("train.epochs=30") == moves("train.quick=false") == (0.5, 10, 0.05, 0.1)
+
+
 @pytest.mark.parametrize(
     "named",
     [

@@ -12,7 +12,9 @@ from torch import nn
 from cropsweep.job import Model, Train
 from cropsweep.models import registry
 from cropsweep.models.classifier import Classifier
+from cropsweep.models.placement import placed
 from cropsweep.models.registry import ModelFacts
+from cropsweep.models.table import TABLE
 from cropsweep.models.tensors import snapshot
 from cropsweep.records import Preprocessing, TrialSettings
 from cropsweep.storage import Location
@@ -58,11 +60,13 @@ class Watch:
         return True
 
 
-def make_loop(seed=0, count=40, device="cpu", labels=None, kill_during=None, fast_gpu=False, **train):
+def make_loop(
+    seed=0, count=40, device="cpu", labels=None, kill_during=None, fast_gpu=False, size=16, **train
+):
     labels = np.arange(count + 12) % 3 if labels is None else labels
     train = {"batch_size": 8, "lr": 0.02, "precision": "fp32"} | train
-    train = resolve_train(Train(**train), ModelFacts(False, None), (16, 16), 4, count)
-    preprocessing = Preprocessing(image_size=(16, 16), mean=(0.5,) * 3, std=(0.25,) * 3)
+    train = resolve_train(Train(**train), ModelFacts(False, None), (size, size), 4, count)
+    preprocessing = Preprocessing(image_size=(size, size), mean=(0.5,) * 3, std=(0.25,) * 3)
     settings = TrialSettings.model_construct(
         classes=list("abc"), ordered=False, train=train, model=Model(), preprocessing=preprocessing, seed=seed
     )
@@ -269,6 +273,19 @@ def test_cuda_graphs_train_as_launched_kernels_do(precision, train, new_file):
         loop.model.head[1].p = 0  # a replay need not draw the same dropout
         losses.append([epoch.train_loss for epoch in loop.fit(new_file()).history])
     assert losses[1] == pytest.approx(losses[0], abs=0.03)
+
+
+CLASSIFIERS = [name for name, entry in TABLE.items() if entry.kind == "classifier"]
+
+
+@pytest.mark.parametrize("fast_gpu", [pytest.param(fast, marks=needs_cuda) for fast in (False, True)])
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_every_classifier_trains_on_cuda(name, fast_gpu, new_file):
+    loop = make_loop(device="cuda", size=224, precision="auto", epochs=2, lr=1e-5, fast_gpu=fast_gpu)
+    model = placed(
+        registry.build(Model(name=name, pretrained=False), 3, (224, 224), False), loop.hardware.device
+    )
+    assert math.isfinite(replace(loop, model=model).fit(new_file()).best.val_loss)
 
 
 @pytest.mark.parametrize("fast_gpu", [pytest.param(fast, marks=needs_cuda) for fast in (False, True)])

@@ -1,6 +1,6 @@
 """Batches from a pack. Order and augmentation never depend on the number of workers."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -81,6 +81,7 @@ class ImageBatches:
         return self._preprocessor.stack([self._pack.pixels(row)])[0].clamp(0, 255).byte().numpy()
 
     def _load(self, batches: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        stacks: Iterator[Tensor]
         if all(row in self._kept for rows in batches for row in rows.tolist()):
             stacks = (torch.stack([self._kept[row] for row in rows.tolist()]) for rows in batches)
         else:
@@ -88,7 +89,7 @@ class ImageBatches:
         for rows, stacked in zip(batches, stacks, strict=True):
             yield self._preprocessor.to_device(stacked), to_device(rows, self._device)
 
-    def _read(self, batches: list[np.ndarray]) -> Generator[Tensor, None, None]:
+    def _read(self, batches: list[np.ndarray]) -> Iterator[Tensor]:
         def stack(rows: np.ndarray) -> Tensor:
             return self._preprocessor.stack([self._pack.pixels(row) for row in rows.tolist()])
 

@@ -94,7 +94,7 @@ def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
     if train.quick:
         sentences.append(
             "The first 30% of the backbone's layers and all of its batch normalisation were frozen, and "
-            "gradients were centralised and clipped to a norm of 1."
+            "gradients were clipped to a norm of 1."
         )
     if train.tiles:
         sentences.append(

@@ -79,6 +79,9 @@ class Run:
             return manifest
         raise InputError(f"{self.location} holds no run. Give the folder that `cropsweep run` wrote.")
 
+    def is_quick_by_default(self) -> bool:
+        return not self.has_manifest() or self.manifest().quick_by_default
+
     def write_manifest(self, manifest: Manifest) -> None:
         write_record(self._records / "run.json", manifest)
 

@@ -13,7 +13,8 @@ _SMALLEST_SIDE = 32
 _WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 _ADAM_RATE = 1e-3
 _SGD_RATE_FACTOR = 10
-_QUICK_SAMPLES = 0.8  # of the budget's
+_QUICK_SAMPLES = 0.6  # of the budget's
+_MOST_SHARP_EPOCHS = 12
 # A job that names one of these has a recipe of its own.
 _RECIPE = {"quick", "stages", "lr", "optimizer", "schedule"}
 
@@ -64,9 +65,15 @@ def is_quick(train: Train, model: ModelFacts) -> bool:
     return bool(train.quick)
 
 
-def with_task_augment(job: Job, task: str) -> Job:
-    """The task's own strengths wherever the job names none, as under `augment: true`."""
-    augment = Augment(**TASKS[task].augment | job.train.augment.model_dump(exclude_unset=True))
+def default_augment(base: Job, task: str, model: ModelFacts) -> Tree:
+    # These blur the training images, which costs a short schedule more than their variety gives it.
+    sharp = is_quick(base.train, model) and (base.train.epochs or 0) <= _MOST_SHARP_EPOCHS
+    return TASKS[task].augment | dict.fromkeys(("rotate", "shift", "zoom") if sharp else (), 0)
+
+
+def with_augment(job: Job, strengths: Tree) -> Job:
+    """These strengths wherever the job names none, as under `augment: true`."""
+    augment = Augment(**strengths | job.train.augment.model_dump(exclude_unset=True))
     return job.model_copy(update={"train": job.train.model_copy(update={"augment": augment})})
 
 

@@ -91,6 +91,7 @@ def write_manifest(
             trials=trials,
             searches=searches,
             parents=parents,
+            quick_by_default=run.is_quick_by_default(),
         )
     )
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True) | {"versions": versions}

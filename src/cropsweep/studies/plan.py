@@ -66,9 +66,11 @@ class Planner:
         self.variants = list_variants(loaded.job)
         table, self._task, self._tree = read_and_check(loaded, device)
         self._budget = budget = defaults.budget(self._task, device)
-        self.job = defaults.with_task_augment(validate(self._tree, "The job"), self._task)
+        base = validate(self._tree, "The job")
+        base_model = registry.describe(own.pinned(base.model, self.model_digest))
+        self._augment = defaults.default_augment(base, self._task, base_model)
+        self.job = defaults.with_augment(base, self._augment)
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
-        base_model = registry.describe(jobs[0].model)
 
         scanned = scan(table)
         self._typical_size = scanned.typical_size
@@ -91,7 +93,7 @@ class Planner:
         self._epochs = defaults.default_epochs(samples, jobs[0].train, base_model, budget)
 
     def variant_job(self, variant: Variant, searched: Mapping[str, Any]) -> Job:
-        job = defaults.with_task_augment(variant_job(self._tree, variant, searched), self._task)
+        job = defaults.with_augment(variant_job(self._tree, variant, searched), self._augment)
         # A model's file is read once, so that editing it during a run cannot mix two versions in one study.
         return job.model_copy(update={"model": own.pinned(job.model, self.model_digest)})
 
@@ -179,7 +181,7 @@ class Planner:
             test_rows,
             images,
             model_source=code,
-            fast_gpu=self.job.resources.fast_gpu,
+            fast_gpu=bool(self.job.resources.fast_gpu),
         )
 
     def test_images(self, settings: TrialSettings) -> list[str]:

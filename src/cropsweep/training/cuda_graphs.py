@@ -1,5 +1,6 @@
 """Replaying a network's kernels. At small batches, launching them one by one takes longer than they do."""
 
+import gc
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ class Replayed(nn.Module):
     def __init__(self, network: nn.Module, example: Tensor) -> None:
         super().__init__()
         self._network, self._shape = network, example.shape
+        gc.collect()  # earlier graphs hold their memory in reference cycles
         # Recording runs the network, which must leave no trace in its batch-norm statistics.
         buffers = [buffer.clone() for buffer in network.buffers()]
         # torch replaces the `forward` of the module that it is given, so it gets a wrapper.

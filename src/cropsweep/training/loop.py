@@ -48,7 +48,7 @@ class Observer(Protocol):
     def on_step(self, epochs_done: float) -> None: ...
 
     def on_epoch(self, history: list[Epoch]) -> bool:
-        """Called once the epoch's checkpoint is on its way. False ends the training."""
+        """Called once the epoch's checkpoint, if it has one, is on its way. False ends the training."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,7 @@ class Loop:
                 checkpoints.save(state)
                 save_after = time.monotonic() + _FAST_GPU_CHECKPOINT_SECONDS * self.hardware.fast_gpu
             stopped = self._leader_stops(self.observer.on_epoch, state.history)
+            del tools  # so that a stage's memory is free before the next one starts
         if state.best_epoch is None:
             raise Diverged(len(state.history))
         self.model.load_state_dict(initial_weights | state.best_weights)
@@ -161,7 +162,7 @@ class Loop:
         return _StageTools(number, stage, network, self._for_steps(network), batches, optimizer, scaler)
 
     def _for_steps(self, network: nn.Module) -> nn.Module:
-        # Only built-in classifiers are known to launch the same kernels for every batch.
+        # A detector's kernels depend on the batch's objects, and a user's model may do anything.
         if not (self.hardware.fast_gpu and isinstance(network, Classifier) and self.team.size == 1):
             return self.team.synchronised(network)
         assert isinstance(self.train.image_size, tuple) and self.train.batch_size
@@ -225,14 +226,14 @@ class Loop:
                 self._enter_training()
             position, steps = done_in_stage * len(order) + step, tools.stage.epochs * len(order)
             for group in tools.optimizer.param_groups:
-                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train, position, steps)
+                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
             with self.hardware.autocast():
                 loss = torch.stack(list(self.task.losses(tools.for_steps, batch).values())).sum()
             # Gradients are averaged over workers, so a worker with more of the batch must weigh more.
             tools.scaler.scale(loss * (len(shares[step]) * team.size / len(order[step]))).backward()
             if self.train.quick:
                 tools.scaler.unscale_(tools.optimizer)
-                quick.steady(tools.network.parameters())
+                nn.utils.clip_grad_norm_(tools.network.parameters(), quick.LARGEST_GRADIENT)
             tools.scaler.step(tools.optimizer)
             tools.scaler.update()
             tools.optimizer.zero_grad()

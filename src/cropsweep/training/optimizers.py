@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from cropsweep.job import Train
-from cropsweep.training import quick
 
 _WARM_UP = 0.15  # of a stage
 
@@ -28,11 +27,11 @@ def make_optimizer(network: nn.Module, train: Train, lr: float) -> torch.optim.O
     return kind(groups, lr=lr, betas=(train.momentum, 0.999), fused=True)
 
 
-def rate_factor(train: Train, step: int, steps: int) -> float:
+def rate_factor(schedule: str, step: int, steps: int) -> float:
     """The share of the stage's rate at `step`. It has no state, so a resumed stage continues exactly."""
-    if train.schedule == "constant":
+    if schedule == "constant":
         return 1.0
-    warm_up = math.ceil((quick.WARM_UP if train.quick else _WARM_UP) * steps)
+    warm_up = math.ceil(_WARM_UP * steps)
     if step < warm_up:
         return (step + 1) / warm_up
     return (1 + math.cos(math.pi * (step - warm_up + 1) / (steps - warm_up + 1))) / 2
