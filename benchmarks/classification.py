@@ -14,7 +14,7 @@ from cropsweep.training.device import Hardware, best_device
 
 TARGET = 0.93
 PEER_EPOCHS = 6  # on coffee
-SQUARE_EPOCHS = 4
+SQUARE_EPOCHS = 3
 PHOTOS, PHOTO_EPOCHS = 100, 10
 
 
@@ -51,15 +51,15 @@ def time_to_accuracy(coffee: Path, scratch: Path) -> list[Row]:
     folder = as_folders(out, coffee, {row["id"]: row["predominant_stress"] for row in read_rows(table)})
     ran, epochs = timm(folder, "--pretrained", "--epochs", PEER_EPOCHS, *best_flags(112, 224))
     goal = min(val, TARGET)
-    best = max(epochs, key=lambda epoch: epoch["accuracy"])
+    curve = ", ".join(f"{epoch['accuracy']:.1%}" for epoch in epochs)
     reached = next((epoch for epoch in epochs if epoch["accuracy"] >= goal), None)
     seconds = reached["ended"] - ran.started if reached else ran.seconds
-    peer = f"{seconds:.0f} s" if reached else f"not reached in {seconds:.0f} s"
+    peer = f"{seconds:.0f} s" if reached else "not reached"
     return [
         Row(
             f"Coffee stress, ResNet-18: time to {goal:.1%} on validation data",
             f"{own.seconds:.0f} s; validation {val:.1%}, test {test:.1%}",
-            f"timm, tuned: {peer}; its best of {PEER_EPOCHS} epochs is {best['accuracy']:.1%}",
+            f"timm, tuned: {peer}; its {PEER_EPOCHS} epochs score {curve}, in {ran.seconds:.0f} s",
             seconds / own.seconds,
         )
     ]

@@ -45,6 +45,7 @@ Metric = Literal[ClassMetric, "rmse", "r2", "map50", "map", "mask_map50", "mask_
 
 OWN_MODEL = re.compile(r"(.+\.py):(\w+)")  # a file and a function in it
 AUGMENT_OFF = (False, "off", "no", "none")
+QUICK_FROZEN_SHARE = 0.3  # of a backbone's layers, under train.quick
 
 
 def optional() -> Any:
@@ -168,6 +169,8 @@ class Train(Section):
     views: Annotated[Whole, Field(ge=0)] = 10
     # Quick fine-tuning. `auto` is for the models that have a rate for it; a trial holds true or nothing.
     quick: bool | Literal["auto"] | None = optional()
+    # A trained classifier or regressor answers with its mean for an image and the flipped image.
+    flip_average: bool | None = optional()
     # Overlapping tiles along the longer side of an image, each of `image_size`.
     tiles: Annotated[Count, Field(le=32)] | None = optional()
 

@@ -30,6 +30,10 @@ def planned(source, tmp_path):
 def test_it_is_the_default_and_leaves_named_sizes_alone(planned):
     train = planned("train={epochs: 7, batch_size: 4, image_size: 40}")["base"].train
     assert (train.quick, train.epochs, train.batch_size, train.image_size) == (True, 7, 4, (40, 40))
+    assert (train.label_smoothing, planned("train.label_smoothing=0")["base"].train.label_smoothing) == (
+        0.1,
+        0,
+    )
 
 
 def test_a_short_schedule_blurs_no_image_unless_asked_to(planned):
@@ -37,8 +41,8 @@ def test_a_short_schedule_blurs_no_image_unless_asked_to(planned):
         augment = planned(*named)["base"].train.augment
         return augment.flip, augment.rotate, augment.shift, augment.zoom
 
-    assert moves() == (0.5, 0, 0, 0)
-    assert moves("train.augment.rotate=10") == (0.5, 10, 0, 0)
+    assert moves() == (0.5, 0, 0.05, 0)
+    assert moves("train.augment.rotate=10") == (0.5, 10, 0.05, 0)
     assert moves("train.epochs=30") == moves("train.quick=false") == (0.5, 10, 0.05, 0.1)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import toy
 import yaml
-from PIL import Image
+from PIL import Image, ImageOps
 from sklearn.metrics import accuracy_score, f1_score
 
 import cropsweep
@@ -84,6 +84,17 @@ def test_the_reported_score_is_the_saved_models(run, source, tmp_path):
     saved = Run(tmp_path / "out").trial(row["trial"]).predictions()
     again = [list(found[image].probabilities.values()) for image in saved.images]
     np.testing.assert_allclose(again, saved.probabilities, atol=1e-5)
+
+
+def test_a_flip_averaged_model_is_saved_as_it_was_scored_and_ignores_that_flip(run, source, tmp_path):
+    (row,) = run("train.flip_average=true", "train.augment.vertical_flip=0").rows
+    scored, model = Run(tmp_path / "out").trial(row["trial"]).predictions(), cropsweep.load(tmp_path / "out")
+    with Image.open(source / scored.images[0]) as image:
+        found = model.predict([image, ImageOps.mirror(image), ImageOps.flip(image)])
+    plain, mirrored, upside_down = (list(one.probabilities.values()) for one in found)
+    assert plain == pytest.approx(scored.probabilities[0], abs=1e-4)
+    assert plain == pytest.approx(mirrored, rel=1e-3)
+    assert plain != pytest.approx(upside_down, rel=1e-3)
 
 
 def test_sixteen_bit_images_train_and_predict_on_one_stored_scale(tmp_path):

@@ -221,7 +221,7 @@ def test_cached_features_train_the_head_as_recomputed_ones_do(new_file):
     )
 
 
-def test_quick_fine_tuning_changes_only_the_later_layers_and_no_batch_norm():
+def test_quick_fine_tuning_changes_only_the_later_layers():
     model = registry.build(Model(name="resnet18", pretrained=False), 3, (16, 16), False)
     loop, before = replace(make_loop(epochs=1, quick=True), model=model), snapshot(model.state_dict())
     tools = loop._start_stage(1, loop.train.stages[0], Checkpoint())
@@ -230,7 +230,7 @@ def test_quick_fine_tuning_changes_only_the_later_layers_and_no_batch_norm():
     # timm starts each block's last norm at zero, so only the shortcuts carry a gradient.
     shortcuts = {f"backbone.layer{number}.0.downsample.0.weight" for number in (2, 3, 4)}
     assert shortcuts < changed
-    assert not [name for name in changed if re.search(r"bn|downsample\.1|layer1|backbone\.conv1", name)]
+    assert not [name for name in changed if re.search(r"backbone\.(conv1|bn1|layer1)", name)]
 
 
 @pytest.fixture

@@ -23,8 +23,11 @@ class Draws:
 
 
 class Augmenter:
-    def __init__(self, settings: Augment, canvas: tuple[int, int], seed: int, device: torch.device) -> None:
-        self._settings, self._canvas, self._seed = settings, canvas, seed
+    def __init__(
+        self, settings: Augment, canvas: tuple[int, int], seed: int, device: torch.device, sharp: bool = False
+    ) -> None:
+        """`sharp` shifts by whole pixels, which does not blur."""
+        self._settings, self._canvas, self._seed, self._sharp = settings, canvas, seed, sharp
         self.is_active = any(settings.model_dump().values())
         if settings.noise:
             # Windows into one field give each sample its own noise with no generator state to carry.
@@ -42,6 +45,8 @@ class Augmenter:
         mirror = np.where(random.random((count, 2)) < [settings.flip, settings.vertical_flip], -1, 1)
         cut = random.uniform(0, settings.crop, count)
         shift = around_zero(settings.shift, 2) + around_zero(0.5, 2) * cut[:, None]
+        if self._sharp:
+            shift = np.rint(shift * self._canvas[::-1]) / self._canvas[::-1]
         scale = (1 + around_zero(settings.zoom)) / (1 - cut)
         warps = make_warps(self._canvas, mirror, around_zero(settings.rotate), scale, shift)
         sides = random.uniform(*_MASK_SIDES, (count, 2)) * (random.random((count, 1)) < settings.mask)

@@ -58,8 +58,8 @@ class ImageBatches:
         """Up to `room` bytes of images stay on the device once they have been there."""
         self._pack, self._device, self._room = pack, device, room
         self._preprocessor = Preprocessor(settings.preprocessing, device)
-        size = settings.preprocessing.image_size
-        self.augmenter = Augmenter(settings.train.augment, size, settings.seed, device)
+        size, train = settings.preprocessing.image_size, settings.train
+        self.augmenter = Augmenter(train.augment, size, settings.seed, device, sharp=bool(train.quick))
         self.train_rows = train_rows
         self._kept: dict[int, Tensor] = {}
 

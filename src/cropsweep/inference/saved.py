@@ -21,9 +21,8 @@ class SavedModel:
         self.device = device or best_device()
         if self.device.type == "cpu":
             Hardware.choose(self.device, "fp32")  # for its memory settings
-        size = self.settings.preprocessing.image_size
         # What is left of the random start must not move the caller's generator.
         with torch.random.fork_rng(devices=[]), SkipRandomFills():
-            self.model = registry.build(self.settings.model, len(self.settings.classes), size, False)
+            self.model = registry.build_for(self.settings, load_weights=False)
         self.model.load_state_dict(tensors)
         placed(self.model, self.device).eval()

@@ -7,6 +7,8 @@ from typing import Literal
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from cropsweep.job import QUICK_FROZEN_SHARE
+
 _WEIGHTED = (nn.Conv1d, nn.Conv2d, nn.Linear)
 _POOLING = (nn.MaxPool2d, nn.AvgPool2d)
 
@@ -39,10 +41,20 @@ def set_trainable(
     model.requires_grad_(True)
     if unfreeze != "all":
         ordered = layers(model.get_submodule("backbone").requires_grad_(False))
-        for layer in (ordered if end == "input" else ordered[::-1])[:unfreeze]:
-            for module in layer:
-                for parameter in module.parameters(recurse=False):
-                    parameter.requires_grad_(True)
+        _set_trained((ordered if end == "input" else ordered[::-1])[:unfreeze], True)
+
+
+def freeze_early(model: nn.Module) -> None:
+    """The first layers find edges and colours, and their large maps cost the most to train."""
+    ordered = layers(model.get_submodule("backbone"))
+    _set_trained(ordered[: int(QUICK_FROZEN_SHARE * len(ordered))], False)
+
+
+def _set_trained(chosen: list[list[nn.Module]], trained: bool) -> None:
+    for layer in chosen:
+        for module in layer:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(trained)
 
 
 def is_frozen(module: nn.Module) -> bool:

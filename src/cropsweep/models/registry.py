@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import ValidationError
 
@@ -20,6 +20,9 @@ from cropsweep.models.weights import weights_file
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from cropsweep.models.classifier import Classifier
+    from cropsweep.records import TrialSettings
 
 # These shape the network, so pretrained weights fit only their defaults.
 _STRUCTURAL_OPTIONS = ("depth", "mlp_ratio")
@@ -109,6 +112,15 @@ def build(model: Model, num_classes: int, image_size: tuple[int, int], load_weig
         weights=_weights_file(model) if load_weights else None,
     )
     return import_module(f"cropsweep.models.{architecture.module}").build(request)
+
+
+def build_for(settings: TrialSettings, load_weights: bool) -> nn.Module:
+    """A trial's model."""
+    model = build(settings.model, len(settings.classes), settings.preprocessing.image_size, load_weights)
+    if settings.train.flip_average:
+        chances = {2: settings.train.augment.vertical_flip, 3: settings.train.augment.flip}
+        cast("Classifier", model).averaged_flip = tuple(axis for axis in chances if chances[axis])
+    return model
 
 
 def _weights_file(model: Model) -> Path | None:

@@ -79,7 +79,7 @@ _ARCHITECTURES = (
         GapOptions,
         lr=5e-5,
     ),
-    replace(_timm("resnet18", "ResNet-18", "resnet18.a1_in1k", None), train_defaults={"quick_lr": 1.5e-3}),
+    replace(_timm("resnet18", "ResNet-18", "resnet18.a1_in1k", None), train_defaults={"quick_lr": 5e-3}),
     _timm("resnet50", "ResNet-50", "resnet50.a1_in1k", None),
     _timm("vgg16", "VGG16", "vgg16.tv_in1k", 5e-5, VggOptions),
     _timm("vgg19", "VGG19", "vgg19.tv_in1k", 5e-5, VggOptions),

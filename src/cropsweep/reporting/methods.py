@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cropsweep.datasets.phrases import counted, listed
-from cropsweep.job import Augment, Stage
+from cropsweep.job import QUICK_FROZEN_SHARE, Augment, Stage
 from cropsweep.records import AuditSummary, TrialSettings
 from cropsweep.reporting.comparison import Evidence
 from cropsweep.reporting.statistics import RESAMPLES
@@ -92,10 +92,9 @@ def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
         _augmentation(train.augment),
     ]
     if train.quick:
-        sentences.append(
-            "The first 30% of the backbone's layers and all of its batch normalisation were frozen, and "
-            "gradients were clipped to a norm of 1."
-        )
+        sentences.append(f"The first {QUICK_FROZEN_SHARE:.0%} of the backbone's layers were frozen.")
+    if train.flip_average:
+        sentences.append("Each prediction was the mean of the outputs for the image and for a flipped copy.")
     if train.tiles:
         sentences.append(
             f"Each photo was cut into overlapping tiles of that size, {train.tiles} along its longer side, "

@@ -13,7 +13,8 @@ _SMALLEST_SIDE = 32
 _WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 _ADAM_RATE = 1e-3
 _SGD_RATE_FACTOR = 10
-_QUICK_SAMPLES = 0.6  # of the budget's
+_QUICK_SAMPLES = 0.8  # of the budget's
+_QUICK_SMOOTHING = 0.1
 _MOST_SHARP_EPOCHS = 12
 # A job that names one of these has a recipe of its own.
 _RECIPE = {"quick", "stages", "lr", "optimizer", "schedule"}
@@ -65,10 +66,14 @@ def is_quick(train: Train, model: ModelFacts) -> bool:
     return bool(train.quick)
 
 
+def default_smoothing(base: Job, task: str, model: ModelFacts) -> float:
+    return _QUICK_SMOOTHING if task == "classify" and is_quick(base.train, model) else 0
+
+
 def default_augment(base: Job, task: str, model: ModelFacts) -> Tree:
     # These blur the training images, which costs a short schedule more than their variety gives it.
     sharp = is_quick(base.train, model) and (base.train.epochs or 0) <= _MOST_SHARP_EPOCHS
-    return TASKS[task].augment | dict.fromkeys(("rotate", "shift", "zoom") if sharp else (), 0)
+    return TASKS[task].augment | dict.fromkeys(("rotate", "zoom") if sharp else (), 0)
 
 
 def with_augment(job: Job, strengths: Tree) -> Job:
@@ -129,6 +134,7 @@ def resolve_train(
             "augment": train.augment.model_copy(update={"mosaic": mosaic or None}),
             "tiles": None if train.tiles == 1 else train.tiles,
             "quick": quick or None,
+            "flip_average": train.flip_average or None,
             "stages": stages,
             "epochs": sum(stage.epochs for stage in stages),
             "lr": stages[0].lr,

@@ -22,8 +22,8 @@ _FOLLOWS_FROM = {
     "batch_size": ("model.name",),
     "image_size": ("model.name", "train.tiles"),
 }
-# A trial drops a mosaic of 0, a single tile and a `quick` that is false or auto, which a job must keep.
-_AS_GIVEN = {"augment", "tiles", "quick"}
+# A trial drops a mosaic of 0, a single tile and a switch that is off or auto, which a job must keep.
+_AS_GIVEN = {"augment", "tiles", "quick", "flip_average"}
 
 
 def resolved_job(job: Job, settings: Mapping[str, TrialSettings]) -> Job:
@@ -63,7 +63,7 @@ def with_base_value(variant: Variant, base: TrialSettings, network: TrialSetting
         value = value["name"]
     elif key == "train.image_size" and isinstance(ablated, int):
         value = max(value)
-    elif key == "train.quick":
+    elif key in {"train.quick", "train.flip_average"}:
         value = bool(value)
     elif key == "train.augment" and isinstance(ablated, bool):
         value = any(value.values())

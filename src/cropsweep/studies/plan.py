@@ -68,8 +68,11 @@ class Planner:
         self._budget = budget = defaults.budget(self._task, device)
         base = validate(self._tree, "The job")
         base_model = registry.describe(own.pinned(base.model, self.model_digest))
+        # The variants share these with the base, so that a comparison changes only what it names.
         self._augment = defaults.default_augment(base, self._task, base_model)
-        self.job = defaults.with_augment(base, self._augment)
+        smoothing = {"label_smoothing": defaults.default_smoothing(base, self._task, base_model)}
+        self._tree["train"] = smoothing | self._tree["train"]
+        self.job = defaults.with_augment(validate(self._tree, "The job"), self._augment)
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
 
         scanned = scan(table)

@@ -62,6 +62,7 @@ def check_suits_task(job: Job, task: str) -> None:
     idle = {
         "grader": job.grader and job.task != "grade",
         "train.quick": train.quick and kind.has_objects,
+        "train.flip_average": train.flip_average and kind.has_objects,
         "train.tiles": (train.tiles or 1) > 1 and not kind.has_objects,
         "train.augment.mosaic": train.augment.mosaic and not kind.has_objects,
         "train.label_smoothing": train.label_smoothing and task != "classify",
@@ -69,6 +70,10 @@ def check_suits_task(job: Job, task: str) -> None:
     }
     if key := next((key for key, is_idle in idle.items() if is_idle), None):
         raise InputError(f"{key} has no effect on the task {task}. Remove it.")
+    if train.flip_average and (
+        own.is_own(job.model.name) or not (train.augment.flip or train.augment.vertical_flip)
+    ):
+        raise InputError("train.flip_average needs a built-in model that is trained with flips. Remove it.")
     if train.quick is True and (train.stages or not registry.describe(job.model).weights):
         raise InputError(
             f"train.quick needs a built-in model with pretrained weights, and no train.stages; this is "

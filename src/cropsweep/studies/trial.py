@@ -59,7 +59,7 @@ def _train(
         return grade(order, pack, folder, recorder, device)
     settings = order.settings
     torch.manual_seed(settings.seed)
-    model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, True)
+    model = registry.build_for(settings, load_weights=True)
     placed(model, device)
     hardware = Hardware.choose(device, settings.train.precision, order.fast_gpu)
     room = hardware.room_for_data()

@@ -15,13 +15,12 @@ from torch import nn
 from cropsweep.datasets.batches import Batch, ImageBatches, epoch_order
 from cropsweep.job import Stage, Train
 from cropsweep.models.classifier import Classifier
-from cropsweep.models.freezing import set_trainable, train_mode
+from cropsweep.models.freezing import freeze_early, set_trainable, train_mode
 from cropsweep.models.tensors import Tensors, snapshot
 from cropsweep.records import Epoch
 from cropsweep.storage import Location
 from cropsweep.tasks.table import higher_is_better
 from cropsweep.tasks.task import Batches, Outputs, Task
-from cropsweep.training import quick
 from cropsweep.training.background import Background
 from cropsweep.training.checkpoints import Checkpoint, Checkpoints, optimizer_tensors, restore_optimizer
 from cropsweep.training.cuda_graphs import Replayed
@@ -146,7 +145,7 @@ class Loop:
     def _start_stage(self, number: int, stage: Stage, state: Checkpoint) -> _StageTools:
         set_trainable(self.model, stage.unfreeze, self.train.unfreeze_from)
         if self.train.quick:
-            quick.freeze(self.model)
+            freeze_early(self.model)
         for parameter in self._never_trained:
             parameter.requires_grad_(False)
         network, batches = self.model, self.task.batches
@@ -167,14 +166,9 @@ class Loop:
             return self.team.synchronised(network)
         assert isinstance(self.train.image_size, tuple) and self.train.batch_size
         example = torch.zeros(self.train.batch_size, *self.train.image_size, 3, device=self.hardware.device)
-        self._enter_training()
+        train_mode(self.model)
         with self.hardware.autocast():
             return Replayed(network, example.permute(0, 3, 1, 2))
-
-    def _enter_training(self) -> None:
-        train_mode(self.model)
-        for norm in quick.batch_norms(self.model) if self.train.quick else ():
-            norm.eval()
 
     def _cached(self, backbone: nn.Module, images: ImageBatches) -> FeatureBatches:
         def features(batch: Batch) -> Outputs:
@@ -223,7 +217,7 @@ class Loop:
         total = torch.zeros((), device=self.hardware.device)
         for step, batch in enumerate(tools.batches.augmented(shares, number)):
             if step == 0:  # not sooner: caching a view puts the model in evaluation mode
-                self._enter_training()
+                train_mode(self.model)
             position, steps = done_in_stage * len(order) + step, tools.stage.epochs * len(order)
             for group in tools.optimizer.param_groups:
                 group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
@@ -231,9 +225,6 @@ class Loop:
                 loss = torch.stack(list(self.task.losses(tools.for_steps, batch).values())).sum()
             # Gradients are averaged over workers, so a worker with more of the batch must weigh more.
             tools.scaler.scale(loss * (len(shares[step]) * team.size / len(order[step]))).backward()
-            if self.train.quick:
-                tools.scaler.unscale_(tools.optimizer)
-                nn.utils.clip_grad_norm_(tools.network.parameters(), quick.LARGEST_GRADIENT)
             tools.scaler.step(tools.optimizer)
             tools.scaler.update()
             tools.optimizer.zero_grad()
