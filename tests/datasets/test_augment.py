@@ -65,3 +65,11 @@ def test_sixteen_bit_values_keep_their_range_and_the_aspect_ratio_is_padded():
     batch = prepare.to_device(prepare.stack([np.full((4, 4, 3), v, np.uint16) for v in (29_500, 29_550)]))
     torch.testing.assert_close(batch[:, 0, 0, 3], torch.tensor([0.5, 0.55]))
     torch.testing.assert_close(batch[:, 0, 0, 0], torch.full((2,), 128 / 255))
+
+
+def test_a_sharp_shift_only_moves_pixels(images):
+    settings, two_levels = OFF.model_copy(update={"shift": 0.2, "flip": 0.5}), images.round()
+    augmenter = Augmenter(settings, (24, 40), 0, CPU, sharp=True)
+    moved = augmenter(two_levels.clone(), torch.tensor(augmenter.draw(1, len(images))))
+    assert not torch.equal(moved.round(), two_levels)
+    torch.testing.assert_close(moved, moved.round(), atol=1e-4, rtol=0)
