@@ -8,6 +8,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import psutil
 from waiting import free_ports, is_listening, wait_until
 
 
@@ -31,6 +32,15 @@ class S3Server:
         (folder / "users.json").write_text(json.dumps({"identities": users}))
 
     def start(self):
+        """SeaweedFS 4.12 to 4.20 can lose a race as they start, and then keep two cores busy for good."""
+        for _ in range(3):
+            self._launch()
+            if psutil.Process(self._process.pid).cpu_percent(interval=2) < 30:
+                return
+            self.kill()
+        self._launch()
+
+    def _launch(self):
         options = shlex.split(
             "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false -dir=. "
             "-master.volumeSizeLimitMB=1024 -volume.max=1000 -volume.preStopSeconds=0 "
