@@ -3,7 +3,7 @@
     python benchmarks/compare.py DATA [--only coffee square ...] [--write docs/performance.md]
 
 DATA holds the public datasets that docs/performance.md lists. ResNet-18's weights must be cached or within
-reach; `python benchmarks/detection.py --help` says how to add Ultralytics. On two cores it takes about 40 minutes.
+reach; `python benchmarks/detection.py --help` says how to add Ultralytics. It takes 40 minutes on two cores.
 With --only, --write replaces only those parts of the table.
 """
 
