@@ -40,6 +40,12 @@ class Hardware:
             _keep_freed_memory()
         return cls(device, precision, fast_gpu and device.type == "cuda")
 
+    @property
+    def winograd(self) -> bool:
+        """Whether winograd.py gains. It needs full precision, and its costs are those of x86 processors."""
+        vectors = torch.backends.cpu.get_cpu_capability()
+        return self.device.type == "cpu" and self.precision == "fp32" and vectors.startswith("AVX")
+
     def autocast(self) -> AbstractContextManager[object]:
         half = self.precision != "fp32"
         dtype = _TYPES[self.precision] if half else None

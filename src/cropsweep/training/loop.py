@@ -28,6 +28,7 @@ from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
 from cropsweep.training.optimizers import make_optimizer, rate_factor
 from cropsweep.training.team import Team
+from cropsweep.training.winograd import use_winograd
 
 # On a GPU, an epoch of a small dataset takes less time than its checkpoint.
 _FAST_GPU_CHECKPOINT_SECONDS = 30
@@ -83,6 +84,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._never_trained = [p for p in self.model.parameters() if not p.requires_grad]
+        if self.hardware.winograd:
+            use_winograd(self.model)
 
     def fit(self, checkpoint_file: Location) -> Outcome:
         """Train from the checkpoint, if there is one, and leave the best epoch's weights in the model."""
