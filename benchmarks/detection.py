@@ -84,7 +84,7 @@ def time_ours(order, rows, threads, scratch):
     torch.set_num_threads(threads)
     settings, clock = order.settings, Clock()
     hardware = Hardware.choose(torch.device("cpu"), settings.train.precision)
-    model = registry.build(settings.model, len(settings.classes), settings.preprocessing.image_size, False)
+    model = registry.build_for(settings, load_weights=False)
     placed(model, hardware.device)
     pack = Pack(order.pack.path)
     task = build_task(Examples(settings, pack, order.labels, order.sizes, rows["train"], hardware.device))

@@ -38,6 +38,7 @@ from cropsweep.tasks.table import build_task
 from cropsweep.tasks.task import Examples
 from cropsweep.training.device import Hardware, best_device
 from cropsweep.training.optimizers import make_optimizer, rate_factor
+from cropsweep.training.winograd import use_winograd
 
 STEPS, MINUTES = 3, 0.75
 STOCK_LR = 2e-4  # lower than ours: its norms are frozen
@@ -93,8 +94,9 @@ class Contender:
             self._model = Stock(settings).to(device)
             self._optimizer = torch.optim.AdamW([p for p in self._model.parameters() if p.requires_grad])
         else:
-            size = settings.preprocessing.image_size
-            self._model = registry.build(settings.model, len(settings.classes), size, load_weights=True)
+            self._model = registry.build_for(settings, load_weights=True)
+            if self._hardware.winograd:
+                use_winograd(self._model)
             self._task.prepare(placed(self._model, device))
             self._optimizer = make_optimizer(self._model, settings.train, self._lr)
         train_mode(self._model)

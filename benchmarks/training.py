@@ -53,7 +53,7 @@ def bare_step(order: TrialOrder, device: torch.device):
     """A function that gives images/s for the same model, precision, layout and optimiser."""
     settings, size = order.settings, order.settings.preprocessing.image_size
     hardware, count = Hardware.choose(device, settings.train.precision), settings.train.batch_size
-    model = registry.build(settings.model, len(settings.classes), size, load_weights=False)
+    model = registry.build_for(settings, load_weights=False)
     model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     images = torch.randn(count, 3, *size, device=device).contiguous(memory_format=torch.channels_last)

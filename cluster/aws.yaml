@@ -17,7 +17,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: 123456789012.dkr.ecr.us-east-1.amazonaws.com/cropsweep:0.3.0   # infra/Dockerfile, which pins Ray
+  image: 123456789012.dkr.ecr.us-east-1.amazonaws.com/cropsweep:0.4.0   # infra/Dockerfile, which pins Ray
   container_name: cropsweep
   run_options: ["--env=AWS_DEFAULT_REGION=us-east-1", "--ulimit=nofile=65536:65536"]
 

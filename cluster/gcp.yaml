@@ -18,7 +18,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: us-central1-docker.pkg.dev/my-project/cropsweep/cropsweep:0.3.0   # infra/Dockerfile, which pins Ray
+  image: us-central1-docker.pkg.dev/my-project/cropsweep/cropsweep:0.4.0   # infra/Dockerfile, which pins Ray
   container_name: cropsweep
   # Root, because the login user who owns the mounted files has no fixed id on these machines.
   run_options: ["--user=root", "--ulimit=nofile=65536:65536"]

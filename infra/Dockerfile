@@ -1,5 +1,5 @@
 # One image for the head and the workers. From the repository's root:
-#   docker build -f infra/Dockerfile -t cropsweep:0.3.0 .
+#   docker build -f infra/Dockerfile -t cropsweep:0.4.0 .
 # For a cloud's nodes, add --platform linux/amd64 when building on an ARM machine such as a Mac.
 # CUDA 13, cuDNN and NCCL come inside torch's wheels. The host needs NVIDIA's driver 580 or later, and
 # its container toolkit.

@@ -13,7 +13,7 @@ x-s3: &s3
   AWS_EC2_METADATA_DISABLED: "true"
 
 x-node: &node
-  image: cropsweep:0.3.0
+  image: cropsweep:0.4.0
   pull_policy: never          # the name means nothing on a public registry
   init: true
   shm_size: 2gb
@@ -34,7 +34,7 @@ services:
     volumes: ["objects:/data"]
 
   bucket:
-    image: cropsweep:0.3.0
+    image: cropsweep:0.4.0
     pull_policy: never
     environment:
       <<: *s3
@@ -69,7 +69,7 @@ services:
       head: {condition: service_healthy}
 
   tensorboard:
-    image: cropsweep:0.3.0
+    image: cropsweep:0.4.0
     pull_policy: never
     environment: *s3
     command: [tensorboard, --host=0.0.0.0, --load_fast=false, "--logdir=s3://cropsweep/runs/${RUN:-study}/trials"]

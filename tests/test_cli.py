@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import toy
@@ -17,6 +18,10 @@ def test_help_imports_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in started.stderr.splitlines()}
     assert "predict" in started.stdout
     assert not imported & {"torch", "ray", "numpy", "pyarrow", "pydantic"}
+
+
+def test_it_tells_its_version(command):
+    assert command("--version")[:2] == (0, f"cropsweep {version('cropsweep')}\n")
 
 
 def test_from_a_folder_to_a_report_and_predictions(command, tmp_path):

@@ -1,5 +1,5 @@
 # A head with no GPU, and up to 32 pods of one GPU each, from zero. Needs KubeRay 1.6. See docs/cluster.md.
-# Replace registry.example.org/cropsweep:0.3.0 with your build of infra/Dockerfile.
+# Replace registry.example.org/cropsweep:0.4.0 with your build of infra/Dockerfile.
 #
 # The pods reach the bucket through these accounts' roles or, where there is none, through a Secret
 # `cropsweep-s3` of AWS_* variables. KubeRay lets the head's account start and end worker pods.
@@ -30,7 +30,7 @@ spec:
         serviceAccountName: cropsweep-head
         containers:
           - name: ray
-            image: &image registry.example.org/cropsweep:0.3.0
+            image: &image registry.example.org/cropsweep:0.4.0
             envFrom: &bucket
               - secretRef: {name: cropsweep-s3, optional: true}
             env:

@@ -189,8 +189,9 @@ def _writable(out: Out, loaded: LoadedJob, writes: bool = True) -> Run:
 def _planner(loaded: LoadedJob, folder: Run, allotment: Allotment, watcher: Watcher, pack: bool) -> Planner:
     from cropsweep.studies.grade_plan import planner_for
 
-    if not folder.is_quick_by_default():
-        loaded = replace(loaded, tree=merged({"train": {"quick": False}}, loaded.tree))
+    loaded = replace(
+        loaded, tree=merged({"train": dict.fromkeys(folder.newer_defaults(), False)}, loaded.tree)
+    )
     planner = planner_for(loaded, allotment.device, watcher.progress, pack)
     announce_data(planner.audit.summary, watcher)
     return planner

@@ -4,6 +4,7 @@ import atexit
 import gc
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -35,6 +36,22 @@ for command in (
     studies.demo,
 ):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cropsweep {version('cropsweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:

@@ -169,8 +169,8 @@ class Train(Section):
     views: Annotated[Whole, Field(ge=0)] = 10
     # Quick fine-tuning. `auto` is for the models that have a rate for it; a trial holds true or nothing.
     quick: bool | Literal["auto"] | None = optional()
-    # A trained classifier or regressor answers with its mean for an image and the flipped image.
-    flip_average: bool | None = optional()
+    # The answer is the mean for an image and the flipped image. `auto` is for the models that allow it.
+    flip_average: bool | Literal["auto"] | None = optional()
     # Overlapping tiles along the longer side of an image, each of `image_size`.
     tiles: Annotated[Count, Field(le=32)] | None = optional()
 

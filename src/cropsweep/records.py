@@ -235,5 +235,6 @@ class Manifest(Stored):
     trials: list[PlannedTrial]  # a searched variant's trials appear once it has a winner
     searches: list[PlannedSearch] = []
     parents: list[PlannedParent] = []
-    # False in an OUT that was begun before `train.quick` existed, so that its jobs go on naming its trials.
+    # Each is false in an OUT that was begun before that default, so that its jobs go on naming its trials.
     quick_by_default: bool = False
+    flip_average_by_default: bool = False

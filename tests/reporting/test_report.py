@@ -302,6 +302,16 @@ def test_variants_that_share_trials_are_one_comparison(tmp_path, no_drawing):
     assert "leaky splits aside, is base" in page_text(run)
 
 
+def test_the_methods_name_a_variant_that_lacks_the_bases_flip_averaging(tmp_path, no_drawing):
+    run = make_run(tmp_path / "out", [variant("base"), variant("own")], seeds=1)
+    settings = run.trial("v0-s0-f0").settings()
+    settings.train = settings.train.model_copy(update={"flip_average": True})
+    run.trial("v0-s0-f0").write_settings(settings)
+    page = write_report(run).read_bytes().decode()
+    assert "No flipped copy was averaged for own." in page
+    assert "Quick fine-tuning" not in page
+
+
 def test_a_lower_mae_is_better(tmp_path, no_drawing):
     run = make_run(tmp_path, [variant("base", 0), variant("near", 4)], metric="mae", ordered=True)
     write_report(run)

@@ -80,6 +80,14 @@ def test_variants_leave_the_base_alone_and_change_only_what_they_name(planned):
     ]
 
 
+def test_variants_of_a_quick_base_average_over_a_flip_if_they_are_trained_with_flips(planned):
+    found = planned(*VARIANTS[:2], "ablate={train.augment: [false], train.flip_average: [false]}")
+    assert [name for name in found if found[name].train.flip_average] == ["base", "small", "staged"]
+    assert not planned("train.lr=1e-3")["base"].train.flip_average
+    with pytest.raises(InputError, match=r"train\.flip_average=auto"):
+        planned("train.flip_average=true", "train.augment=false")
+
+
 @pytest.mark.parametrize("variants", [[], VARIANTS[:1], VARIANTS[::2]])
 def test_the_resolved_job_names_the_same_trials(planned, source, tmp_path, variants):
     found = planned(*variants)

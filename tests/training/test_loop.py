@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from cropsweep.job import Model, Train
+from cropsweep.job import Job, Model, Train
 from cropsweep.models import registry
 from cropsweep.models.classifier import Classifier
 from cropsweep.models.placement import placed
@@ -65,7 +65,9 @@ def make_loop(
 ):
     labels = np.arange(count + 12) % 3 if labels is None else labels
     train = {"batch_size": 8, "lr": 0.02, "precision": "fp32"} | train
-    train = resolve_train(Train(**train), ModelFacts(False, None), (size, size), 4, count)
+    train = resolve_train(
+        Job(data={"source": "."}, train=train), ModelFacts(False, None), (size, size), 4, count
+    )
     preprocessing = Preprocessing(image_size=(size, size), mean=(0.5,) * 3, std=(0.25,) * 3)
     settings = TrialSettings.model_construct(
         classes=list("abc"), ordered=False, train=train, model=Model(), preprocessing=preprocessing, seed=seed
@@ -112,6 +114,13 @@ def test_it_learns_across_a_resume(device, precision, schedule, new_file):
     with pytest.raises(Killed):
         make_loop(device=device, precision=precision, kill_during=2, **options).fit(file)
     assert make_loop(device=device, precision=precision, **options).fit(file).best.val["accuracy"] == 1
+
+
+@pytest.mark.parametrize("train", [{}, {"precision": "bf16"}, {"stages": TWO_STAGES[:1]}])
+def test_validation_outputs_are_those_of_the_kept_weights_in_full_precision(train, new_file):
+    loop = make_loop(labels=np.random.default_rng(0).integers(3, size=52), **train)
+    loop.fit(new_file())
+    np.testing.assert_array_equal(loop.take_val_outputs(), loop.predict(loop.val_rows))
 
 
 @pytest.mark.parametrize("kill_during", [3, 4])

@@ -92,9 +92,14 @@ def training_sentences(study: Study, settings: TrialSettings) -> list[str]:
         _augmentation(train.augment),
     ]
     if train.quick:
-        sentences.append(f"The first {QUICK_FROZEN_SHARE:.0%} of the backbone's layers were frozen.")
+        sentences.append(
+            f"The first {QUICK_FROZEN_SHARE:.0%} of the backbone's layers were frozen (quick fine-tuning)."
+        )
     if train.flip_average:
-        sentences.append("Each prediction was the mean of the outputs for the image and for a flipped copy.")
+        sentences.append(
+            "Each prediction was the mean of the outputs for the image and for a flipped copy; "
+            "the operations and latency count both."
+        )
     if train.tiles:
         sentences.append(
             f"Each photo was cut into overlapping tiles of that size, {train.tiles} along its longer side, "
@@ -141,6 +146,15 @@ def _variants(study: Study) -> list[str]:
         sentences.append(f"It was compared, on the same test images, with {listed(compared, None)}.")
     if ablated := [f"{key} {setting(values)}" for key, values in study.manifest.job.ablate.items()]:
         sentences.append(f"Ablations varied one setting of the base at a time: {listed(ablated, None)}.")
+    # These switches apply only where they can, so a variant may lose one without naming it.
+    trained = {entry.name: entry.settings.train for entry in study.entries if entry.settings}
+    for switch, lack in {
+        "quick": "Quick fine-tuning was not used",
+        "flip_average": "No flipped copy was averaged",
+    }.items():
+        without = [name for name, train in trained.items() if not getattr(train, switch)]
+        if 0 < len(without) < len(trained):
+            sentences.append(f"{lack} for {listed(without, None)}.")
     return sentences
 
 

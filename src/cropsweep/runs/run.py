@@ -79,8 +79,13 @@ class Run:
             return manifest
         raise InputError(f"{self.location} holds no run. Give the folder that `cropsweep run` wrote.")
 
-    def is_quick_by_default(self) -> bool:
-        return not self.has_manifest() or self.manifest().quick_by_default
+    def newer_defaults(self) -> list[str]:
+        """The switches of `train` that became defaults after this folder was begun, and so stay off in it."""
+        if not self.has_manifest():
+            return []
+        manifest = self.manifest()
+        known = {"quick": manifest.quick_by_default, "flip_average": manifest.flip_average_by_default}
+        return [switch for switch in known if not known[switch]]
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_record(self._records / "run.json", manifest)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cropsweep.errors import InputError
 from cropsweep.job import Augment, Job, Stage, Train
+from cropsweep.models import own
 from cropsweep.models.registry import ModelFacts
 from cropsweep.overrides import Tree, merged
 from cropsweep.tasks.table import TASKS
@@ -14,7 +15,7 @@ _WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 _ADAM_RATE = 1e-3
 _SGD_RATE_FACTOR = 10
 _QUICK_SAMPLES = 0.8  # of the budget's
-_QUICK_SMOOTHING = 0.1
+_QUICK_SETTINGS = {"label_smoothing": 0.1, "flip_average": "auto"}
 _MOST_SHARP_EPOCHS = 12
 # A job that names one of these has a recipe of its own.
 _RECIPE = {"quick", "stages", "lr", "optimizer", "schedule"}
@@ -66,8 +67,14 @@ def is_quick(train: Train, model: ModelFacts) -> bool:
     return bool(train.quick)
 
 
-def default_smoothing(base: Job, task: str, model: ModelFacts) -> float:
-    return _QUICK_SMOOTHING if task == "classify" and is_quick(base.train, model) else 0
+def can_flip_average(job: Job) -> bool:
+    flips = job.train.augment.flip or job.train.augment.vertical_flip
+    return bool(flips) and not own.is_own(job.model.name)
+
+
+def quick_settings(base: Job, task: str, model: ModelFacts) -> Tree:
+    """What `train` starts from in every variant of a quick base."""
+    return dict(_QUICK_SETTINGS) if task == "classify" and is_quick(base.train, model) else {}
 
 
 def default_augment(base: Job, task: str, model: ModelFacts) -> Tree:
@@ -106,9 +113,10 @@ def default_epochs(train_images: int, train: Train, model: ModelFacts, budget: B
 
 
 def resolve_train(
-    train: Train, model: ModelFacts, shape: tuple[int, int], epochs: int, train_images: int
+    job: Job, model: ModelFacts, shape: tuple[int, int], epochs: int, train_images: int
 ) -> Train:
-    """`train` with every open setting filled in, and its epochs and rate restated as stages."""
+    """Its `train` with every open setting filled in, and its epochs and rate restated as stages."""
+    train = job.train
     if train.stages and train.epochs:
         raise InputError(
             "train.epochs and train.stages are both set. Give each stage its epochs "
@@ -134,7 +142,7 @@ def resolve_train(
             "augment": train.augment.model_copy(update={"mosaic": mosaic or None}),
             "tiles": None if train.tiles == 1 else train.tiles,
             "quick": quick or None,
-            "flip_average": train.flip_average or None,
+            "flip_average": (train.flip_average and can_flip_average(job)) or None,
             "stages": stages,
             "epochs": sum(stage.epochs for stage in stages),
             "lr": stages[0].lr,

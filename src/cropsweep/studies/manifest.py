@@ -80,6 +80,7 @@ def write_manifest(
     parents: list[PlannedParent],
 ) -> None:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    newer = run.newer_defaults()
     run.write_manifest(
         Manifest(
             job=job,
@@ -91,7 +92,8 @@ def write_manifest(
             trials=trials,
             searches=searches,
             parents=parents,
-            quick_by_default=run.is_quick_by_default(),
+            quick_by_default="quick" not in newer,
+            flip_average_by_default="flip_average" not in newer,
         )
     )
     tree = job.model_dump(mode="json", by_alias=True, exclude_none=True) | {"versions": versions}

@@ -70,8 +70,7 @@ class Planner:
         base_model = registry.describe(own.pinned(base.model, self.model_digest))
         # The variants share these with the base, so that a comparison changes only what it names.
         self._augment = defaults.default_augment(base, self._task, base_model)
-        smoothing = {"label_smoothing": defaults.default_smoothing(base, self._task, base_model)}
-        self._tree["train"] = smoothing | self._tree["train"]
+        self._tree["train"] = defaults.quick_settings(base, self._task, base_model) | self._tree["train"]
         self.job = defaults.with_augment(validate(self._tree, "The job"), self._augment)
         jobs = [self.variant_job(variant, {}) for variant in self.variants]
 
@@ -104,7 +103,7 @@ class Planner:
         """A final trial or, given a ledger's name, a trial of that search."""
         facts, leaks = registry.describe(job.model), job.data.leaks
         shape = defaults.image_shape(job.train, facts, self._typical_size, self._budget)
-        train = defaults.resolve_train(job.train, facts, shape, self._epochs, self._train_images)
+        train = defaults.resolve_train(job, facts, shape, self._epochs, self._train_images)
         check_suits_task(job, self._task)
         self._check(job, train.batch_size or 0)
         purpose: Literal["final", "search"] = "search" if search else "final"

@@ -70,10 +70,11 @@ def check_suits_task(job: Job, task: str) -> None:
     }
     if key := next((key for key, is_idle in idle.items() if is_idle), None):
         raise InputError(f"{key} has no effect on the task {task}. Remove it.")
-    if train.flip_average and (
-        own.is_own(job.model.name) or not (train.augment.flip or train.augment.vertical_flip)
-    ):
-        raise InputError("train.flip_average needs a built-in model that is trained with flips. Remove it.")
+    if train.flip_average is True and not defaults.can_flip_average(job):
+        raise InputError(
+            "train.flip_average needs a built-in model that is trained with flips. "
+            "Set train.flip_average=auto to use it only where it applies."
+        )
     if train.quick is True and (train.stages or not registry.describe(job.model).weights):
         raise InputError(
             f"train.quick needs a built-in model with pretrained weights, and no train.stages; this is "

@@ -78,7 +78,7 @@ def _train(
     outcome = loop.fit(folder.checkpoint)
     outputs = None
     if settings.purpose == "final":
-        task.calibrate(loop.predict(order.val_rows), order.val_rows)
+        task.calibrate(loop.take_val_outputs(), order.val_rows)
         outputs = loop.predict(order.test_rows)
     if not loop.team.is_leader:
         return None

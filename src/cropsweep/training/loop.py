@@ -84,6 +84,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._never_trained = [p for p in self.model.parameters() if not p.requires_grad]
+        self._best_outputs: Outputs | None = None
         if self.hardware.winograd:
             use_winograd(self.model)
 
@@ -119,6 +120,11 @@ class Loop:
         return self._infer(
             lambda batch: self.task.predict(self.model, batch), self.task.batches.plain, rows, False
         )
+
+    def take_val_outputs(self) -> Outputs:
+        """`predict` of the validation rows after `fit`, which may have computed just that already."""
+        known, self._best_outputs = self._best_outputs, None
+        return known or self.predict(self.val_rows)
 
     def _leader_stops(self, goes_on: Callable[[list[Epoch]], bool], history: list[Epoch]) -> bool:
         return self.team.gather(self.team.is_leader and not goes_on(history))[0]
@@ -204,6 +210,8 @@ class Loop:
         state.history.append(epoch)
         if math.isfinite(scores[self.train.metric]) and max(state.history, key=self._standing) is epoch:
             state.best_epoch, state.best_weights = number, self._weights(tools.number)
+            exact = self.hardware.precision == "fp32" and tools.network is self.model
+            self._best_outputs = outputs if exact else None
 
     def _weights(self, stage: int) -> Tensors:
         # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.

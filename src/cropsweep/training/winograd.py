@@ -18,7 +18,7 @@ Tile = tuple[int, int]  # its height and width, in output pixels
 
 _POINTS = (0, 1, -1, 2, -2, 0.5)  # where polynomials are evaluated; more would lose precision
 _SIDES = range(2, len(_POINTS))
-# In multiplications, fitted to timings on AVX2: moving one entry of a kernel and of a tile, and one direct 3×3.
+# In multiplications, fitted to timings on AVX2: moving an entry of a kernel and of a tile, and a direct 3×3.
 _KERNEL_COST, _TILE_COST, _DIRECT_COST = 60, 100, 10
 _MOST_KEPT = 1 << 24  # values that a layer may hold for its backward pass: 64 MB
 
@@ -48,7 +48,7 @@ class _Conv2d(nn.Conv2d):
 
 @lru_cache(maxsize=1024)
 def best_tile(shape: tuple[int, ...], filters: int) -> Tile | None:
-    """The cheapest for inputs of this shape, unless convolving directly is. A seeded run must not time them."""
+    """The cheapest, unless convolving directly is. Timing them would make a seeded run vary."""
     count, channels, height, width = shape
     direct = _DIRECT_COST * (count * height * width + _KERNEL_COST) * channels * filters
     costs: dict[Tile | None, int] = {None: direct}
