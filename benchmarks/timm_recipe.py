@@ -39,6 +39,7 @@ def options() -> argparse.Namespace:
     for name in ("pretrained", "channels-last", "sched-on-updates", "torchcompile", "fused"):
         parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--lr", type=float)
+    parser.add_argument("--torchcompile-mode")
     parser.add_argument("--amp-dtype", choices=["bfloat16", "float16"])
     parser.add_argument("--input-size", type=int, nargs=3)
     parser.add_argument("--crop-pct", type=float)
@@ -75,7 +76,7 @@ def main(given: argparse.Namespace) -> None:
         updates_per_epoch=len(train),
     )
     network, loss = (
-        torch.compile(model) if given.torchcompile else model,
+        torch.compile(model, mode=given.torchcompile_mode) if given.torchcompile else model,
         LabelSmoothingCrossEntropy(given.smoothing),
     )
     for epoch in range(given.epochs):

@@ -21,10 +21,11 @@ from cropsweep.storage import Location
 from cropsweep.studies.defaults import resolve_train
 from cropsweep.tasks.classify import Classify
 from cropsweep.tasks.task import Examples
-from cropsweep.training import loop as loop_module
+from cropsweep.training import steps
 from cropsweep.training.checkpoints import Checkpoint, Checkpoints
 from cropsweep.training.device import Hardware
 from cropsweep.training.loop import Diverged, Loop
+from cropsweep.training.optimizers import make_optimizer
 
 needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 TWO_STAGES = [{"epochs": 3, "unfreeze": 0}, {"epochs": 2, "lr": 0.002}]
@@ -182,8 +183,10 @@ def test_seventeen_images_train_in_batches_of_sixteen_with_pooled_batch_norm(new
 
 
 def test_the_optimiser_has_the_settings_given(new_file, monkeypatch):
-    made, make = [], loop_module.make_optimizer
-    monkeypatch.setattr(loop_module, "make_optimizer", lambda *given: made.append(make(*given)) or made[-1])
+    made = []
+    monkeypatch.setattr(
+        steps, "make_optimizer", lambda *given: made.append(make_optimizer(*given)) or made[-1]
+    )
     make_loop(optimizer="sgd", lr=0.0123, momentum=0.5, weight_decay=0.02, schedule="constant").fit(
         new_file()
     )
@@ -244,17 +247,10 @@ def test_quick_fine_tuning_changes_only_the_later_layers():
 
 @pytest.fixture
 def pretended_gpu(monkeypatch):
-    """`fast_gpu` on the CPU, with a stand-in that warms a network up as torch's recorder does."""
-    replayed = []
-
-    def record(network, examples, **_):
-        network(*examples)
-        return lambda images: replayed.append(len(images)) or network(images)
-
+    """`fast_gpu` on the CPU, without its graphs."""
     monkeypatch.setattr(Hardware, "choose", Hardware)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", record)
-    return replayed
+    monkeypatch.setattr("cropsweep.training.loop.ReplayedSteps", steps.Steps)
 
 
 def test_fast_gpu_gives_the_same_weights_with_less_work(pretended_gpu, new_file, monkeypatch):
@@ -266,22 +262,52 @@ def test_fast_gpu_gives_the_same_weights_with_less_work(pretended_gpu, new_file,
 
     assert same(usual.model.state_dict(), fast.model.state_dict())
     assert sorted(read) == list(range(45 + 12))
-    assert pretended_gpu == [8] * 5 * 4
     assert len(Checkpoints(file).latest(print).history) == 1
     resumed = make_loop(count=45, fast_gpu=True)
     resumed.fit(file)
     assert same(usual.model.state_dict(), resumed.model.state_dict())
 
 
+@pytest.fixture
+def replays(monkeypatch):
+    """The CUDA graphs that were replayed, with cuDNN's kernels chosen alike in every run."""
+    seen, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: seen.append(id(graph)) or replay(graph))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    return seen
+
+
 @pytest.mark.parametrize("precision", [pytest.param(p, marks=needs_cuda) for p in ("fp32", "bf16", "fp16")])
-@pytest.mark.parametrize("train", [{}, {"quick": True}, {"stages": TWO_STAGES}])
-def test_cuda_graphs_train_as_launched_kernels_do(precision, train, new_file):
-    losses = []
-    for fast_gpu in (False, True):
-        loop = make_loop(device="cuda", count=45, precision=precision, fast_gpu=fast_gpu, **train)
-        loop.model.head[1].p = 0  # a replay need not draw the same dropout
-        losses.append([epoch.train_loss for epoch in loop.fit(new_file()).history])
-    assert losses[1] == pytest.approx(losses[0], abs=0.03)
+@pytest.mark.parametrize("train", [{}, {"optimizer": "sgd"}, {"quick": True}, {"stages": TWO_STAGES}])
+def test_cuda_graphs_train_and_resume_as_launched_kernels_do(precision, train, replays, new_file):
+    options, file = {"device": "cuda", "count": 45, "precision": precision, **train}, new_file()
+    launched = make_loop(**options).fit(new_file()).history
+    assert not replays
+    replayed = make_loop(fast_gpu=True, **options).fit(file).history
+    # An epoch has six steps and two validation batches, of four shapes in all. Each stage meets them anew.
+    assert len(replays) == 8 * len(launched) - 4 * launched[-1].stage
+    resumed = make_loop(fast_gpu=True, **options).fit(file).history  # from the first epoch's checkpoint
+    for history in (replayed, resumed):
+        for name in ("lr", "train_loss", "val_loss"):
+            expected = [getattr(epoch, name) for epoch in launched]
+            assert [getattr(epoch, name) for epoch in history] == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_cuda_graphs_need_little_more_memory_and_give_it_back(device, new_file):
+    def megabytes(fast_gpu):
+        loop = make_loop(device=device, count=300, batch_size=64, size=224, epochs=3, fast_gpu=fast_gpu)
+        model = registry.build(Model(name="resnet50", pretrained=False), 3, (224, 224), False)
+        torch.backends.cudnn.benchmark = False  # its trials take what memory there is
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        replace(loop, model=placed(model, loop.hardware.device)).fit(new_file())
+        return torch.cuda.max_memory_reserved() / 1e6
+
+    launched, replayed = megabytes(False), megabytes(True)
+    torch.cuda.empty_cache()
+    assert replayed < 1.4 * launched
+    assert torch.cuda.memory_reserved() / 1e6 < 0.2 * launched
 
 
 CLASSIFIERS = [name for name, entry in TABLE.items() if entry.kind == "classifier"]
@@ -310,7 +336,7 @@ def test_a_step_never_waits_for_the_device(fast_gpu, new_file):
 
 def test_sgd_survives_a_first_step_that_the_scaler_skips():
     layer, scaler = nn.Linear(2, 1), torch.amp.GradScaler("cpu")
-    optimizer = loop_module.make_optimizer(layer, Train(optimizer="sgd", weight_decay=0), lr=0.1)
+    optimizer = make_optimizer(layer, Train(optimizer="sgd", weight_decay=0), lr=0.1)
     before = layer.weight.detach().clone()
     for factor in (math.inf, 1):
         optimizer.zero_grad()

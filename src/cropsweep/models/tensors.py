@@ -20,15 +20,15 @@ class Damaged(InputError):
     """A file that was cut short or altered."""
 
 
-def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
+def snapshot(tensors: Mapping[str, Tensor], device: torch.device | str = "cpu") -> Tensors:
     return {
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        name: tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
 
 
 def save_tensors(location: Location, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    flat = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    flat = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     stored = {**header, "format": FORMAT}
     stored["crc32"] = _checksum(flat, stored)
     with location.writing() as scratch:
@@ -64,5 +64,5 @@ def _checksum(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> int:
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
         if tensor.numel():
-            total = zlib.crc32(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data, total)
+            total = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, total)
     return total

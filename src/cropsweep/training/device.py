@@ -48,9 +48,7 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[object]:
         half = self.precision != "fp32"
-        dtype = _TYPES[self.precision] if half else None
-        # A CUDA graph must record the casts of the weights, not reuse their results.
-        return torch.autocast(self.device.type, dtype, enabled=half, cache_enabled=not self.fast_gpu)
+        return torch.autocast(self.device.type, _TYPES[self.precision] if half else None, enabled=half)
 
     def room_for_data(self) -> int:
         """The bytes of images that may stay on the device. Other trials may share the card."""

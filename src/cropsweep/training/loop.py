@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,10 +24,10 @@ from cropsweep.tasks.table import higher_is_better
 from cropsweep.tasks.task import Batches, Outputs, Task
 from cropsweep.training.background import Background
 from cropsweep.training.checkpoints import Checkpoint, Checkpoints, optimizer_tensors, restore_optimizer
-from cropsweep.training.cuda_graphs import Replayed
 from cropsweep.training.device import Hardware
 from cropsweep.training.feature_cache import FeatureBatches
-from cropsweep.training.optimizers import make_optimizer, rate_factor
+from cropsweep.training.optimizers import rate_factor
+from cropsweep.training.steps import ReplayedSteps, Steps
 from cropsweep.training.team import Team
 from cropsweep.training.winograd import use_winograd
 
@@ -63,10 +64,8 @@ class _StageTools:
     number: int
     stage: Stage
     network: nn.Module  # the model, or its head where the backbone's output is cached
-    for_steps: nn.Module  # the same, synchronised between workers or replayed
     batches: Batches
-    optimizer: torch.optim.Optimizer
-    scaler: torch.amp.GradScaler
+    steps: Steps
 
 
 @dataclass
@@ -105,7 +104,8 @@ class Loop:
             if self.team.is_leader and time.monotonic() >= save_after:
                 is_best = state.best_epoch == len(state.history)
                 state.weights = state.best_weights if is_best else self._weights(tools.number)
-                state.optimizer, state.scaler = optimizer_tensors(tools.optimizer), tools.scaler.state_dict()
+                state.optimizer = optimizer_tensors(tools.steps.optimizer)
+                state.scaler = tools.steps.scaler.state_dict()
                 checkpoints.save(state)
                 save_after = time.monotonic() + _FAST_GPU_CHECKPOINT_SECONDS * self.hardware.fast_gpu
             stopped = self._leader_stops(self.observer.on_epoch, state.history)
@@ -117,9 +117,7 @@ class Loop:
 
     def predict(self, rows: np.ndarray) -> Outputs:
         """The model's outputs in full precision, as `predict` will give them."""
-        return self._infer(
-            lambda batch: self.task.predict(self.model, batch), self.task.batches.plain, rows, False
-        )
+        return self._infer(partial(self.task.predict, self.model), self.task.batches.plain, rows, False)
 
     def take_val_outputs(self) -> Outputs:
         """`predict` of the validation rows after `fit`, which may have computed just that already."""
@@ -161,23 +159,15 @@ class Loop:
         if stage.unfreeze == 0 and self.train.views and isinstance(self.model, Classifier):
             assert isinstance(batches, ImageBatches)
             network, batches = self.model.head, self._cached(self.model.backbone, batches)
-        optimizer = make_optimizer(network, self.train, stage.lr or 0)
-        scaler = self.hardware.gradient_scaler()
-        if state.history and state.history[-1].stage == number:
-            restore_optimizer(optimizer, state.optimizer)
-            if state.scaler:
-                scaler.load_state_dict(state.scaler)
-        return _StageTools(number, stage, network, self._for_steps(network), batches, optimizer, scaler)
-
-    def _for_steps(self, network: nn.Module) -> nn.Module:
         # A detector's kernels depend on the batch's objects, and a user's model may do anything.
-        if not (self.hardware.fast_gpu and isinstance(network, Classifier) and self.team.size == 1):
-            return self.team.synchronised(network)
-        assert isinstance(self.train.image_size, tuple) and self.train.batch_size
-        example = torch.zeros(self.train.batch_size, *self.train.image_size, 3, device=self.hardware.device)
-        train_mode(self.model)
-        with self.hardware.autocast():
-            return Replayed(network, example.permute(0, 3, 1, 2))
+        replays = self.hardware.fast_gpu and isinstance(self.model, Classifier) and self.team.size == 1
+        kind = ReplayedSteps if replays else Steps
+        steps = kind(network, self.task, self.train, self.hardware, self.team)
+        if state.history and state.history[-1].stage == number:
+            restore_optimizer(steps.optimizer, state.optimizer)
+            if state.scaler:
+                steps.scaler.load_state_dict(state.scaler)
+        return _StageTools(number, stage, network, batches, steps)
 
     def _cached(self, backbone: nn.Module, images: ImageBatches) -> FeatureBatches:
         def features(batch: Batch) -> Outputs:
@@ -194,14 +184,13 @@ class Loop:
         self.team.adopt_leaders_buffers(tools.network)
         if not torch.nn.utils.get_total_norm(list(tools.network.parameters())).isfinite():
             raise Diverged(number)
-        outputs = self._infer(
-            lambda batch: self.task.predict(tools.network, batch), tools.batches.plain, self.val_rows
-        )
+        predict = partial(self.task.predict, tools.steps.for_evaluation)
+        outputs = self._infer(predict, tools.batches.plain, self.val_rows)
         val_loss, scores = self.task.score(outputs, self.val_rows)
         epoch = Epoch(
             epoch=number,
             stage=tools.number,
-            lr=tools.optimizer.param_groups[0]["lr"],
+            lr=tools.steps.rate,
             train_loss=train_loss,
             val_loss=val_loss,
             val=scores,
@@ -217,7 +206,9 @@ class Loop:
         # A backbone that no stage has trained yet is left out; saving it would outlast a cached epoch.
         head_only = all(earlier.unfreeze == 0 for earlier in (self.train.stages or [])[:stage])
         weights = self.model.state_dict().items()
-        return snapshot({k: v for k, v in weights if not (head_only and k.startswith("backbone."))})
+        kept = {k: v for k, v in weights if not (head_only and k.startswith("backbone."))}
+        # Few of a fast GPU's best epochs are saved, and moving each to the host would cost a tenth of it.
+        return snapshot(kept, self.hardware.device if self.hardware.fast_gpu else "cpu")
 
     def _train(self, tools: _StageTools, number: int, done_in_stage: int) -> float:
         count, team = len(tools.batches.train_rows), self.team
@@ -230,16 +221,10 @@ class Loop:
             if step == 0:  # not sooner: caching a view puts the model in evaluation mode
                 train_mode(self.model)
             position, steps = done_in_stage * len(order) + step, tools.stage.epochs * len(order)
-            for group in tools.optimizer.param_groups:
-                group["lr"] = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
-            with self.hardware.autocast():
-                loss = torch.stack(list(self.task.losses(tools.for_steps, batch).values())).sum()
+            rate = (tools.stage.lr or 0) * rate_factor(self.train.schedule, position, steps)
             # Gradients are averaged over workers, so a worker with more of the batch must weigh more.
-            tools.scaler.scale(loss * (len(shares[step]) * team.size / len(order[step]))).backward()
-            tools.scaler.step(tools.optimizer)
-            tools.scaler.update()
-            tools.optimizer.zero_grad()
-            total += loss.detach() * len(shares[step])
+            weight = len(shares[step]) * team.size / len(order[step])
+            total += tools.steps.take(batch, rate, weight) * len(shares[step])
             if team.is_leader:
                 self.observer.on_step(number - 1 + (step + 1) / len(order))
         return sum(team.gather(total.item())) / count
