@@ -17,7 +17,7 @@ test-slow: $(VENV)/installed
 
 # These two use the Python at hand, which needs neither Ray nor an installed cropsweep.
 test-gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training tests/models/test_detectors.py
+	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training tests/models/test_detectors.py tests/studies/test_cuda.py $(ARGS)
 
 benchmark-gpu:
 	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py

@@ -1,19 +1,22 @@
 """Small and large batches on a GPU, against timm's best flags. It needs no Ray, network or dataset.
 
-    PYTHONPATH=src python benchmarks/gpu.py [--images 2000] [--size 224] [--models resnet50 swin]
+    PYTHONPATH=src python benchmarks/gpu.py [--images 1920] [--size 224] [--models resnet50 swin]
 
-Each figure is training images/s over whole epochs, with validation and checkpoints, leaving out the first.
-The images are synthetic and the weights random. cropsweep runs without and with resources.fast_gpu, and
-timm without and with torch.compile.
+A rate is training images/s over whole epochs with their validation, once two epochs have warmed up. The
+images are synthetic and the weights random. timm runs as it is, and compiled into CUDA graphs.
 """
 
 import argparse
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 from audit import leaves
-from classification import best_flags, timm
+from classification import best_flags
 from commands import as_folders
 from rows import HEADER, Row
 from training import Clock, bare_step, plan
@@ -24,31 +27,46 @@ from cropsweep.studies.plan import TrialOrder
 from cropsweep.studies.trial import carry_out
 from cropsweep.training.device import best_device, device_name
 
-EPOCHS, SMALL_BATCH = 4, 16
+WARM_UP, EPOCHS, SMALL_BATCH = 2, 5, 16
 MODELS = ["resnet50", "efficientnetv2", "swin", "mungbean-droughtnet"]
+PEERS = {"timm": [], "timm compiled": ["--torchcompile", "--torchcompile-mode", "reduce-overhead"]}
 
 
-def our_rates(source: Path, model: str, batch: int, size: int) -> tuple[TrialOrder, list[float]]:
-    settings = [f"model={model}", "model.pretrained=false", f"train.batch_size={batch}"]
+class Peer:
+    """Compiling takes minutes, so the peers warm up side by side. Each then waits for the card to be idle."""
+
+    def __init__(self, folder: Path, model: str, size: int, extra: list[str]) -> None:
+        flags = [*best_flags(size, size), "--model", TABLE[model].network, "--lr", 1e-4, "--epochs", EPOCHS]
+        flags += ["--batch-size", SMALL_BATCH, "--device", best_device(), "--pause-after", WARM_UP]
+        line = [sys.executable, Path(__file__).with_name("timm_recipe.py"), folder, "--unsaved", *flags]
+        self._started = time.time()
+        self._process = subprocess.Popen(
+            [*map(str, line), *extra], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def warm_up(self) -> None:
+        epochs = [json.loads(self._process.stdout.readline()) for _ in range(WARM_UP)]
+        self.warm_up_seconds = epochs[-1]["ended"] - self._started
+
+    def rate(self) -> float:
+        print(file=self._process.stdin, flush=True)
+        epochs = [json.loads(line) for line in self._process.stdout]
+        self._process.wait()
+        return statistics.harmonic_mean([epoch["images_per_second"] for epoch in epochs])
+
+
+def ours(source: Path, model: str, batch: int, size: int, *extra: str) -> tuple[TrialOrder, float, str]:
+    settings = [f"model={model}", "model.pretrained=false", f"train.batch_size={batch}", *extra]
     settings += [f"train.image_size={size}", f"train.epochs={EPOCHS}", "train.lr=1e-4"]
-    rates = []
-    for fast in ("false", "true"):
-        with tempfile.TemporaryDirectory() as out:
-            order, clock = plan(str(source), [*settings, f"resources.fast_gpu={fast}"], out), Clock()
-            carry_out(order, clock, best_device())
-            rates.append(len(order.train_rows) / statistics.mean(clock.seconds[1:]))
-    return order, rates
+    with tempfile.TemporaryDirectory() as out:
+        order, clock = plan(str(source), settings, out), Clock()
+        carry_out(order, clock, best_device())
+    rate = len(order.train_rows) / statistics.mean(clock.seconds[WARM_UP:])
+    return order, rate, shown(rate, sum(clock.seconds[:WARM_UP]))
 
 
-def timm_rates(folder: Path, model: str, size: int) -> list[float]:
-    flags = [*best_flags(size, size), "--model", TABLE[model].network, "--lr", 1e-4, "--epochs", EPOCHS]
-    extras = [[], ["--torchcompile"]] if best_device().type == "cuda" else [[]]
-    runs = [timm(folder, *flags, "--batch-size", SMALL_BATCH, *extra)[1] for extra in extras]
-    return [statistics.harmonic_mean([epoch["images_per_second"] for epoch in run[1:]]) for run in runs]
-
-
-def shown(rates: list[float]) -> str:
-    return " and ".join(f"{rate:,.0f}" for rate in rates)
+def shown(rate: float, warm_up_seconds: float) -> str:
+    return f"{rate:,.0f} images/s after {warm_up_seconds:.0f} s"
 
 
 def main(images: int, size: int, models: list[str], large_batch: int, scratch: Path) -> None:
@@ -56,20 +74,36 @@ def main(images: int, size: int, models: list[str], large_batch: int, scratch: P
     source = leaves(scratch / "leaves", images, (256, 256))
     cropsweep.audit(source, out=scratch / "audit", quiet=True)
     folder = as_folders(scratch / "audit", source)
+    peers = {
+        (model, name): Peer(folder, model, size, flags)
+        for model in models
+        for name, flags in PEERS.items()
+        if TABLE[model].source
+    }
+    for peer in peers.values():
+        peer.warm_up()
+
+    def report(*cells: object) -> None:
+        print(Row(*cells).markdown(), flush=True)
+
     for model in models:
-        _, own = our_rates(source, model, SMALL_BATCH, size)
-        theirs = timm_rates(folder, model, size) if TABLE[model].source else []
-        peer, ratio = (f"timm: {shown(theirs)}", max(own) / max(theirs)) if theirs else ("", None)
-        print(Row(f"{model}, batch {SMALL_BATCH}", shown(own), peer, ratio).markdown(), flush=True)
-    order, own = our_rates(source, models[0], large_batch, size)
+        _, own, text = ours(source, model, SMALL_BATCH, size)
+        work = f"`{model}`, batch {SMALL_BATCH}"
+        for name in PEERS:
+            if peer := peers.get((model, name)):
+                rate = peer.rate()
+                report(work, text, f"{name}: {shown(rate, peer.warm_up_seconds)}", own / rate)
+        if not TABLE[model].source:
+            _, rate, plain = ours(source, model, SMALL_BATCH, size, "resources.fast_gpu=false")
+            report(work, text, f"`fast_gpu: false`: {plain}", own / rate)
+    order, own, text = ours(source, models[0], large_batch, size)
     bare = bare_step(order, best_device())()
-    work = f"{models[0]}, batch {large_batch}"
-    print(Row(work, shown(own), f"the bare step: {bare:,.0f}", max(own) / bare).markdown())
+    report(f"`{models[0]}`, batch {large_batch}", text, f"The bare step: {bare:,.0f} images/s", own / bare)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--images", type=int, default=2000)
+    parser.add_argument("--images", type=int, default=1920)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--models", nargs="+", default=MODELS, choices=TABLE, metavar="NAME")
     parser.add_argument("--large-batch", type=int, default=256)

@@ -1,7 +1,7 @@
 """The peer for classification: a training script on timm's own loader, transforms, optimiser and schedule.
 
-timm's train.py is not in its package. This makes the same library calls, and its options have that script's
-names and defaults. FOLDER holds train/ and val/, each with class folders. Each epoch prints a JSON line.
+timm's train.py is not in its package. This makes the same library calls, and the options that they share
+have its names and defaults. FOLDER holds train/ and val/, each with class folders. Each epoch prints JSON.
 """
 
 import argparse
@@ -38,6 +38,8 @@ def options() -> argparse.Namespace:
         parser.add_argument(f"--{name}", type=type(default), default=default)
     for name in ("pretrained", "channels-last", "sched-on-updates", "torchcompile", "fused"):
         parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--unsaved", action="store_true", help="write no checkpoints")
+    parser.add_argument("--pause-after", type=int, help="wait for a line of input after this epoch")
     parser.add_argument("--lr", type=float)
     parser.add_argument("--torchcompile-mode")
     parser.add_argument("--amp-dtype", choices=["bfloat16", "float16"])
@@ -94,11 +96,14 @@ def main(given: argparse.Namespace) -> None:
             with torch.inference_mode(), torch.autocast(device.type, half, enabled=bool(half)):
                 correct += (model(images.contiguous(memory_format=layout)).argmax(1) == labels).sum()
         schedule.step(epoch + 1)
-        with tempfile.TemporaryFile() as checkpoint:
-            torch.save({"weights": model.state_dict(), "optimizer": optimizer.state_dict()}, checkpoint)
-        seconds, accuracy = time.perf_counter() - started, int(correct) / len(val.dataset)
+        if not given.unsaved:
+            with tempfile.TemporaryFile() as checkpoint:
+                torch.save({"weights": model.state_dict(), "optimizer": optimizer.state_dict()}, checkpoint)
+        accuracy, seconds = int(correct) / len(val.dataset), time.perf_counter() - started
         line = {"accuracy": accuracy, "images_per_second": len(train) * given.batch_size / seconds}
         print(json.dumps(line | {"ended": time.time()}), flush=True)
+        if epoch + 1 == given.pause_after:
+            input()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from cropsweep.storage import Location
 from cropsweep.studies.plan import Planner, TrialOrder
 from cropsweep.studies.trial import carry_out
 from cropsweep.training.device import Hardware, best_device, device_name
+from cropsweep.training.winograd import use_winograd
 
 FROZEN_EPOCHS = 100
 RECOMPUTED_EPOCHS = 10  # each costs the same, so the rest are extrapolated
@@ -55,6 +56,8 @@ def bare_step(order: TrialOrder, device: torch.device):
     hardware, count = Hardware.choose(device, settings.train.precision), settings.train.batch_size
     model = registry.build_for(settings, load_weights=False)
     model.to(device, memory_format=torch.channels_last)
+    if hardware.winograd:
+        use_winograd(model)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     images = torch.randn(count, 3, *size, device=device).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(len(settings.classes), (count,), device=device)

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 import shapes
 import torch
+from toy import read_csv
 
 import cropsweep
 from cropsweep.job import Model
@@ -80,9 +81,9 @@ def test_a_named_detector_sets_the_task_and_runs_on_outlines(tmp_path, monkeypat
     results = cropsweep.run(job, out=tmp_path / "out", quiet=True)
     assert Run(results.out).manifest().job.task == "detect"
     assert 0 <= results.rows[0]["map50"] <= 1
-    # Mock keeps each call's finds alive, so two ids are equal only where the same finds were matched again.
-    matched = [id(call.args[0]) for call in matcher.call_args_list]
-    assert 0 < len(matched) == len(set(matched))
+    # Validation finds are matched for the epoch and for the threshold; test finds once, for all their uses.
+    parts = [row["split"] for row in read_csv(tmp_path / "out/split.csv")]
+    assert matcher.call_count == 2 * parts.count("val") + parts.count("test")
 
 
 @pytest.mark.slow
