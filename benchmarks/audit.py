@@ -13,53 +13,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
-import cv2
-import numpy as np
+from commands import in_new_process
 from PIL import Image
+from synthetic import PHOTO_SIZE, leaf_path, leaves
 
 from cropsweep.datasets.audit import Audit, audit
 from cropsweep.datasets.parallel import map_in_threads
 from cropsweep.datasets.readers import read_source
 from cropsweep.datasets.scan import scan
-from cropsweep.demo.drawing import blend, leaf, texture
 from cropsweep.job import Data
 
 PACK_SIDE = 224
-DRAWN_SIDE = 192
-PHOTO_SIZE = (4000, 3000)
-
-
-def leaf_path(folder: Path, number: int) -> Path:
-    return folder / f"class{number % 4}" / f"{number}.jpg"
-
-
-def draw_leaves(folder: Path, count: int, size: tuple[int, int]) -> Path:
-    # Grain keeps the files as large, and as slow to decode, as a camera's.
-    grain = np.random.default_rng(0).integers(0, 9, (size[1] + 64, size[0] + 64, 1), dtype=np.uint8)
-
-    def draw(number: int) -> None:
-        random = np.random.default_rng(number)
-
-        def noise(cells: int) -> np.ndarray:
-            return texture(random, DRAWN_SIDE, cells)
-
-        mask, _, _ = leaf(random, DRAWN_SIDE, random.uniform(0.4, 0.6, 2), random.uniform(0, 6.3), 1, 0.6)
-        soil = np.array((90, 75, 60)) * (1 + 0.15 * noise(9) + 0.15 * noise(50))[..., None]
-        blade = np.array((66, 132, 54)) * (1 + 0.1 * noise(6) + 0.08 * noise(40))[..., None]
-        image = blend(soil, blend(blade, (170, 105, 35), 4 * (noise(22) - 1)), mask)
-        pixels = cv2.resize(image.clip(0, 240).astype(np.uint8), size)
-        left, top = random.integers(64, size=2)
-        path = leaf_path(folder, number)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels + grain[top : top + size[1], left : left + size[0]]).save(path, quality=90)
-
-    list(map_in_threads(draw, range(count)))
-    return folder
 
 
 def run_audit(data: Data, pack_size: tuple[int, int] | None) -> Audit:
@@ -106,16 +72,6 @@ def time_photos(data: Data) -> dict[str, float]:
         "pack": packed - audited,
         "audit and pack": audited - started,
     }
-
-
-def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
-    """A child inherits its parent's peak memory, so drawing happens in a child too."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
-
-
-def leaves(folder: Path, count: int, size: tuple[int, int]) -> Path:
-    return in_new_process(draw_leaves, folder, count, size)
 
 
 def measure(work: Callable[[Data], dict[str, float]], source: Path, **settings: str) -> dict[str, float]:

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 import torch
-from audit import PHOTO_SIZE, leaves
 from commands import Ran, as_folders, ours, python, read_rows
 from rows import Row
+from synthetic import PHOTO_SIZE, leaves
 
 from cropsweep.runs import Run
 from cropsweep.training.device import Hardware, best_device
@@ -25,15 +25,15 @@ def timm(folder: Path, *flags: object) -> tuple[Ran, list[dict[str, float]]]:
 
 
 def best_flags(height: int, width: int, workers: int | None = None) -> list[object]:
-    """The whole image, mild crops, and the rate and batch that did best in our own trials of this network."""
-    half = Hardware.choose(best_device(), "auto").precision == "bf16"
+    """The whole image, mild crops, our precision, and a rate and batch that are tuned for ResNet-18."""
+    half = {"bf16": "bfloat16", "fp16": "float16"}.get(Hardware.choose(best_device(), "auto").precision)
     aspect, workers = width / height, workers or min(8, max(1, (os.cpu_count() or 1) // 2))
     return [
         *["--input-size", 3, height, width, "--crop-pct", 1, "--crop-mode", "squash"],
         *["--scale", 0.8, 1, "--ratio", 0.9 * aspect, 1.1 * aspect, "--vflip", 0.5, "--color-jitter", 0],
         *["--opt", "adamw", "--fused", "--lr", 4e-3, "--weight-decay", 0.05, "--batch-size", 16],
         *["--warmup-epochs", 1, "--sched-on-updates", "--channels-last", "--workers", workers],
-        *["--amp-dtype", "bfloat16"] * half,
+        *(["--amp-dtype", half] if half else []),
     ]
 
 
@@ -60,7 +60,7 @@ def time_to_accuracy(coffee: Path, scratch: Path) -> list[Row]:
             f"Coffee stress, ResNet-18: time to {goal:.1%} on validation data",
             f"{own.seconds:.0f} s; validation {val:.1%}, test {test:.1%}",
             f"timm, tuned: {peer}; its {PEER_EPOCHS} epochs score {curve}, in {ran.seconds:.0f} s",
-            seconds / own.seconds,
+            seconds / own.seconds if reached else None,
         )
     ]
 

@@ -6,9 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -40,6 +44,11 @@ def python(*arguments: object) -> Ran:
         return Ran(started, seconds, peak / 1e9, output.read())
 
 
+def in_new_process(work: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
 def ours(job: object, out: Path, *overrides: str) -> Ran:
     return python("-m", "cropsweep", "run", job, *overrides, "--out", out)
 
@@ -57,7 +66,7 @@ def as_folders(out: Path, root: Path, labels: dict[str, str] | None = None) -> P
         link = (
             folder
             / row["split"]
-            / (labels[image.stem] if labels else image.parent)
+            / (labels[image.stem] if labels else image.parent.name)
             / f"{number}{image.suffix}"
         )
         link.parent.mkdir(parents=True, exist_ok=True)

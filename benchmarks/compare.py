@@ -4,7 +4,8 @@
 
 DATA holds the public datasets that docs/performance.md lists. ResNet-18's weights must be cached or within
 reach; `python benchmarks/detection.py --help` says how to add Ultralytics. It takes 40 minutes on two cores.
-With --only, --write replaces only those parts of the table.
+With --only, --write replaces only those parts of the table. The search's peer starts Ray with its defaults,
+which listen on the network and ask the cloud's metadata address where they run.
 """
 
 import argparse
@@ -62,6 +63,8 @@ def main() -> None:
     parser.add_argument("--write", type=Path, help="a page with the markers of docs/performance.md")
     given = parser.parse_args()
     lines = written(given.write.read_text("utf-8")) if given.write else {}
+    if given.write and set(given.only) != set(PARTS) and hardware() not in given.write.read_text("utf-8"):
+        parser.error("the table's other parts were measured on another setup. Leave out --only")
     for part in given.only:
         with tempfile.TemporaryDirectory() as scratch:
             lines[part] = [row.markdown() for row in PARTS[part](given.data, Path(scratch))]

@@ -10,19 +10,18 @@ Ultralytics' model of this name has an anchor-free head, and so more parameters:
 
 import argparse
 import json
-import multiprocessing
 import os
 import shutil
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
+from commands import in_new_process
 from rows import Row
 
 EPOCHS, IMAGES, CORES = 3, 128, psutil.cpu_count(logical=False)
@@ -178,10 +177,9 @@ def timings(source, overrides, images, threads, also, scratch) -> Iterator[Timin
         "tuned, channels last": tuned | {"channels_last": True},
     } | {extra: tuned | json.loads(extra) for extra in also}
     for name, arguments in peers.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            own_threads = threads if arguments else None
-            timed = process.submit(time_peer, common | arguments, len(rows["train"]), own_threads, scratch)
-            yield Timing(f"Ultralytics, {name}", *timed.result())
+        own_threads = threads if arguments else None
+        timed = in_new_process(time_peer, common | arguments, len(rows["train"]), own_threads, scratch)
+        yield Timing(f"Ultralytics, {name}", *timed)
 
 
 def measure(

@@ -2,8 +2,9 @@
 
     PYTHONPATH=src python benchmarks/gpu.py [--images 1920] [--size 224] [--models resnet50 swin]
 
-A rate is training images/s over whole epochs with their validation, once two epochs have warmed up. The
-images are synthetic and the weights random. timm runs as it is, and compiled into CUDA graphs.
+A rate is training images/s over whole epochs with their validation, after two epochs to warm up, whose
+seconds follow it. The images are synthetic and the weights random. timm runs as it is, and compiled into
+CUDA graphs.
 """
 
 import argparse
@@ -12,14 +13,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from audit import leaves
 from classification import best_flags
 from commands import as_folders
 from rows import HEADER, Row
-from training import Clock, bare_step, plan
+from synthetic import leaves
+from trials import Clock, bare_step, plan
 
 import cropsweep
 from cropsweep.models.table import TABLE
@@ -29,6 +29,7 @@ from cropsweep.training.device import best_device, device_name
 
 WARM_UP, EPOCHS, SMALL_BATCH = 2, 5, 16
 MODELS = ["resnet50", "efficientnetv2", "swin", "mungbean-droughtnet"]
+SLOW = "resources.fast_gpu=false"
 PEERS = {"timm": [], "timm compiled": ["--torchcompile", "--torchcompile-mode", "reduce-overhead"]}
 
 
@@ -39,14 +40,13 @@ class Peer:
         flags = [*best_flags(size, size), "--model", TABLE[model].network, "--lr", 1e-4, "--epochs", EPOCHS]
         flags += ["--batch-size", SMALL_BATCH, "--device", best_device(), "--pause-after", WARM_UP]
         line = [sys.executable, Path(__file__).with_name("timm_recipe.py"), folder, "--unsaved", *flags]
-        self._started = time.time()
         self._process = subprocess.Popen(
             [*map(str, line), *extra], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
     def warm_up(self) -> None:
         epochs = [json.loads(self._process.stdout.readline()) for _ in range(WARM_UP)]
-        self.warm_up_seconds = epochs[-1]["ended"] - self._started
+        self.warm_up_seconds = sum(epoch["seconds"] for epoch in epochs)
 
     def rate(self) -> float:
         print(file=self._process.stdin, flush=True)
@@ -74,31 +74,27 @@ def main(images: int, size: int, models: list[str], large_batch: int, scratch: P
     source = leaves(scratch / "leaves", images, (256, 256))
     cropsweep.audit(source, out=scratch / "audit", quiet=True)
     folder = as_folders(scratch / "audit", source)
-    peers = {
-        (model, name): Peer(folder, model, size, flags)
-        for model in models
-        for name, flags in PEERS.items()
-        if TABLE[model].source
-    }
-    for peer in peers.values():
-        peer.warm_up()
 
     def report(*cells: object) -> None:
         print(Row(*cells).markdown(), flush=True)
 
-    for model in models:
-        _, own, text = ours(source, model, SMALL_BATCH, size)
-        work = f"`{model}`, batch {SMALL_BATCH}"
-        for name in PEERS:
-            if peer := peers.get((model, name)):
-                rate = peer.rate()
-                report(work, text, f"{name}: {shown(rate, peer.warm_up_seconds)}", own / rate)
-        if not TABLE[model].source:
-            _, rate, plain = ours(source, model, SMALL_BATCH, size, "resources.fast_gpu=false")
-            report(work, text, f"`fast_gpu: false`: {plain}", own / rate)
-    order, own, text = ours(source, models[0], large_batch, size)
+    order, rate, text = ours(source, models[0], large_batch, size)
     bare = bare_step(order, best_device())()
-    report(f"`{models[0]}`, batch {large_batch}", text, f"The bare step: {bare:,.0f} images/s", own / bare)
+    report(f"`{models[0]}`, batch {large_batch}", text, f"The bare step: {bare:,.0f} images/s", rate / bare)
+    own = {model: ours(source, model, SMALL_BATCH, size)[1:] for model in models}
+
+    def against(model: str, name: str, rate: float, text: str) -> None:
+        report(f"`{model}`, batch {SMALL_BATCH}", own[model][1], f"{name}: {text}", own[model][0] / rate)
+
+    in_timm = [model for model in models if TABLE[model].source]
+    for model in (model for model in models if model not in in_timm):
+        against(model, "`fast_gpu: false`", *ours(source, model, SMALL_BATCH, size, SLOW)[1:])
+    peers = {(model, name): Peer(folder, model, size, PEERS[name]) for model in in_timm for name in PEERS}
+    for peer in peers.values():
+        peer.warm_up()
+    for (model, name), peer in peers.items():
+        rate = peer.rate()
+        against(model, name, rate, shown(rate, peer.warm_up_seconds))
 
 
 if __name__ == "__main__":

@@ -78,6 +78,7 @@ def main(scratch, trials, epochs, size, space):
     cores = os.cpu_count()
     fixed = {"scratch": scratch, "epochs": int(epochs), "size": int(size), "cores": cores}
     searched = {key.split(".")[1]: ray.tune.loguniform(*v["log"]) for key, v in json.loads(space).items()}
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray.init(num_cpus=cores + 1)  # the extra core is the Tune trial's, which only waits
     results = ray.tune.Tuner(
         trial,

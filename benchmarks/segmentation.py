@@ -25,7 +25,7 @@ from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import FrozenBatchNorm2d
-from training import plan
+from trials import plan
 
 from cropsweep.datasets.batches import epoch_order
 from cropsweep.datasets.pack import Pack

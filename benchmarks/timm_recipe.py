@@ -81,27 +81,29 @@ def main(given: argparse.Namespace) -> None:
         torch.compile(model, mode=given.torchcompile_mode) if given.torchcompile else model,
         LabelSmoothingCrossEntropy(given.smoothing),
     )
+    scaler = torch.amp.GradScaler(device.type, enabled=half == torch.float16)
     for epoch in range(given.epochs):
         started, correct = time.perf_counter(), 0
         model.train()
         for step, (images, labels) in enumerate(train, epoch * len(train) + 1):
             with torch.autocast(device.type, half, enabled=bool(half)):
                 error = loss(network(images.contiguous(memory_format=layout)), labels)
-            error.backward()
-            optimizer.step()
+            scaler.scale(error).backward()
+            scaler.step(optimizer)
+            scaler.update()
             optimizer.zero_grad()
             schedule.step_update(step)
         model.eval()
         for images, labels in val:
             with torch.inference_mode(), torch.autocast(device.type, half, enabled=bool(half)):
-                correct += (model(images.contiguous(memory_format=layout)).argmax(1) == labels).sum()
+                correct += (network(images.contiguous(memory_format=layout)).argmax(1) == labels).sum()
         schedule.step(epoch + 1)
         if not given.unsaved:
             with tempfile.TemporaryFile() as checkpoint:
                 torch.save({"weights": model.state_dict(), "optimizer": optimizer.state_dict()}, checkpoint)
         accuracy, seconds = int(correct) / len(val.dataset), time.perf_counter() - started
         line = {"accuracy": accuracy, "images_per_second": len(train) * given.batch_size / seconds}
-        print(json.dumps(line | {"ended": time.time()}), flush=True)
+        print(json.dumps(line | {"seconds": seconds, "ended": time.time()}), flush=True)
         if epoch + 1 == given.pause_after:
             input()
 

@@ -20,9 +20,9 @@ _NODE = """
 import os, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-address, cpus, gpus = sys.argv[1:]
+address, cpus = sys.argv[1:]
 ports = dict(min_worker_port=0, max_worker_port=0, dashboard_port=None, dashboard_agent_listen_port=0)
-size = dict(num_cpus=int(cpus), num_gpus=int(gpus), object_store_memory=100_000_000)
+size = dict(num_cpus=int(cpus), num_gpus=0, object_store_memory=100_000_000)
 # Nodes that shared a temporary folder would each delete the job's files, to unpack their own.
 node = Node(RayParams(gcs_address=address, temp_dir=os.getcwd(), **size, **ports), head=False)
 print("Ray runtime started")
@@ -87,8 +87,8 @@ class Cluster:
             wait_until(lambda: is_listening(self._job_port), "the job server")
         return head
 
-    def add_node(self, cpus=1, gpus=0, variables=()):
-        return self._start([sys.executable, "-c", _NODE, self.address, str(cpus), str(gpus)], dict(variables))
+    def add_node(self, cpus=1):
+        return self._start([sys.executable, "-c", _NODE, self.address, str(cpus)], {})
 
     def home(self, node):
         """The node's own working folder. Its cache is `cache` in there."""

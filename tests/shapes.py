@@ -8,14 +8,14 @@ from PIL import Image, ImageDraw
 INKS = {"spot": (250, 40, 40), "patch": (40, 40, 250)}
 
 
-def labelme(root, count=30, size=(96, 64), seed=0, side=(14, 26), empty_every=5):
-    """Every `empty_every`th image has no object. Objects never touch."""
+def labelme(root, count=30, size=(96, 64), seed=0, side=(14, 26)):
+    """Every fifth image has no object. Objects never touch."""
     random = np.random.default_rng(seed)
     root.mkdir(parents=True, exist_ok=True)
     for number in range(count):
         ground = random.integers(0, 110, (6, 6, 3), dtype=np.uint8)
         picture, shapes = Image.fromarray(ground).resize(size, Image.Resampling.NEAREST), []
-        for half, label in enumerate(random.permutation(list(INKS)) if number % empty_every else []):
+        for half, label in enumerate(random.permutation(list(INKS)) if number % 5 else []):
             extent = random.integers(*side, 2)
             corner = random.integers(1, np.array([size[0] // 2, size[1]]) - extent - 1)
             (left, top), (width, height) = (
@@ -34,6 +34,11 @@ def labelme(root, count=30, size=(96, 64), seed=0, side=(14, 26), empty_every=5)
         }
         (root / f"{number}.json").write_text(json.dumps(content))
     return root
+
+
+def true_boxes(image):
+    labelled = json.loads(image.with_suffix(".json").read_text())["shapes"]
+    return sorted([shape["label"], *np.ravel(shape["points"][::2]).tolist()] for shape in labelled)
 
 
 # A detector and segmenter that needs no training, as a user's own model: it thresholds the two inks.

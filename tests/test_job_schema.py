@@ -13,6 +13,7 @@ from cropsweep.job_file import _Loader
 from cropsweep.job_schema import job_schema
 
 ROOT = Path(__file__).parents[1]
+REFERENCE = (ROOT / "docs/jobs.md").read_text("utf-8").partition("## Keys")[2].partition("## Derived")[0]
 SECTIONS = [
     kind
     for kind in vars(job).values()
@@ -53,25 +54,19 @@ def test_it_marks_mistakes_and_accepts_shorthands():
     assert faults(shorthands) == []
 
 
-def reference_rows():
-    text = (ROOT / "docs/jobs.md").read_text().partition("## Keys")[2].partition("## Derived")[0]
-    return text, re.findall(r"^\| (`.*?`) \| (.*?) \|", text, re.MULTILINE)
-
-
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda kind: kind.__name__)
 def test_the_reference_names_every_key(section):
-    text, _ = reference_rows()
     keys = {field.alias or name for name, field in section.model_fields.items()} - {"sha256"}
-    assert {key for key in keys if not re.search(rf"[`{{#] ?(\w+\.)?{key}[`:\s]", text)} == set()
+    assert {key for key in keys if not re.search(rf"[`{{#] ?(\w+\.)?{key}[`:\s]", REFERENCE)} == set()
 
 
 def test_the_reference_names_no_other_key_and_states_the_real_defaults():
-    defaults = {}
-    for section in SECTIONS:
-        for name, field in section.model_fields.items():
-            defaults.setdefault(name, []).append(field.default)
-    for keys, stated in reference_rows()[1]:
-        for key in re.findall(r"`(\w+)`", keys):
-            assert key in defaults
-            if re.fullmatch(r"[\d.]+|`[^`]+`", stated):
-                assert yaml.safe_load(stated.strip("`")) in defaults[key], key
+    sections, checked = {section.__name__.lower(): section for section in SECTIONS}, 0
+    for heading, text in (part.split("\n", 1) for part in REFERENCE.split("\n### ")[1:]):
+        for keys, stated in re.findall(r"^\| (`.*?`) \| (.*?) \|", text, re.MULTILINE):
+            for key in re.findall(r"`(\w+)`", keys):
+                default = sections[heading.split(".")[-1]].model_fields[key].default
+                if re.fullmatch(r"[\d.]+|`[^`]+`", stated):
+                    assert yaml.safe_load(stated.strip("`")) == default, key
+                    checked += 1
+    assert checked > 20

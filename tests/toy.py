@@ -41,6 +41,13 @@ def job(source, **sections):
     return {"data": {"source": str(source)}, **QUICK, **sections}
 
 
+def without_ray(monkeypatch):
+    """Every study carries out its trials in this process, on one thread."""
+    from cropsweep.cluster import execute
+
+    monkeypatch.setattr(execute, "execute", lambda study, _, share, __: execute.run_here(study, share, 1))
+
+
 def read_csv(path):
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))

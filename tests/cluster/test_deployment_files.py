@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,12 @@ def test_the_kuberay_pods_pass_the_kubernetes_schema(tmp_path):
 def test_the_image_and_kuberay_pin_one_ray():
     pinned = re.search(r'"ray\[[a-z,]+\]==([\d.]+)"', (ROOT / "infra/Dockerfile").read_text())
     assert pinned[1] == kuberay("RayCluster")["spec"]["rayVersion"]
+
+
+def test_every_file_names_this_releases_image():
+    files = [*ROOT.glob("cluster/**/*.yaml"), *ROOT.glob("infra/*.yaml"), ROOT / "docs/cluster.md"]
+    tags = {tag for file in files for tag in re.findall(r"cropsweep:(\d[\d.]*)", file.read_text("utf-8"))}
+    assert tags == {version("cropsweep")}
 
 
 def test_the_example_jobs_are_valid_and_use_several_workers():

@@ -48,6 +48,7 @@ class Command:
             "PYTHONPATH": str(self.folder),
             "SPY_LOG": str(self.folder / "spy.log"),
             "MARK": self.mark,
+            "OMP_NUM_THREADS": "2",  # the cores that a run takes
         }
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
@@ -97,19 +98,19 @@ class Command:
 
 
 @pytest.fixture
-def command(tmp_path):
+def launch(tmp_path):
     made = []
     yield lambda job: made.append(Command(tmp_path, job)) or made[-1]
     for process in (process for command in made for process in command.processes()):
         process.kill()
 
 
-def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(command, tmp_path):
+def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(launch, tmp_path):
     job = toy.job(
         toy.split_folders(tmp_path / "leaves"), compare={"wild": {"train.optimizer": "sgd", "train.lr": 1e30}}
     )
     job["train"] = job["train"] | {"epochs": 60}
-    run = command(job)
+    run = launch(job)
     trial = run.out.trial(cropsweep.plan(job, out=tmp_path / "out", quiet=True).trials[0].settings.name)
 
     run.start()
@@ -143,14 +144,14 @@ def test_a_study_survives_ctrl_c_and_a_killed_worker_quietly_and_privately(comma
     )
 
 
-def test_workers_that_were_started_early_leave_when_the_data_is_refused(command, tmp_path):
-    run = command(toy.job(toy.class_folders(tmp_path / "leaves", classes="a"), repeat={"seeds": 2})).start()
+def test_workers_that_were_started_early_leave_when_the_data_is_refused(launch, tmp_path):
+    run = launch(toy.job(toy.class_folders(tmp_path / "leaves", classes="a"), repeat={"seeds": 2})).start()
     assert run.finish() == 2
     assert "needs at least two" in run.output() and "Traceback" not in run.output()
     run.assert_private()
 
 
-def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
+def test_a_search_prunes_on_reused_workers_side_by_side(launch, tmp_path):
     job = toy.job(
         toy.split_folders(tmp_path / "leaves", train=16),
         search={"trials": 8, "space": {"train.lr": {"log": [1e-6, 1e-2]}}},
@@ -158,7 +159,7 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
     )
     # As in a notebook: Ray is imported already, and a second call extends the search.
     calls = "[cropsweep.run('job.yaml', {'search.trials': n}, out='out') for n in (3, 8)]"
-    run = command(job).start("-c", f"import ray, cropsweep; {calls}")
+    run = launch(job).start("-c", f"import ray, cropsweep; {calls}")
     assert run.finish() == 0, run.output()
     run.assert_private()
     manifest = run.out.manifest()
@@ -168,10 +169,10 @@ def test_a_search_prunes_on_reused_workers_side_by_side(command, tmp_path):
     final = run.out.trial(manifest.trials[0].trial)
     assert final.settings().train.lr == ledger.suggestions[ledger.winner].values["train.lr"]
     assert final.result().status == "done"
-    assert 1 <= len(run.tune_workers) <= 2 * os.cpu_count()
+    assert 1 <= len(run.tune_workers) <= 2 * 2  # cores and calls
 
 
-def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(command, tmp_path):
+def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(launch, tmp_path):
     # Every batch, the shorter last one too, is shared unevenly; 21 images to validate and to test.
     source = toy.split_folders(tmp_path / "leaves", train=9, val=7, test=7)
     stages = [{"epochs": 1, "unfreeze": 0}, {"epochs": 2}]
@@ -179,7 +180,7 @@ def test_two_workers_count_every_image_once_and_train_the_weights_that_one_does(
     train |= {"class_weights": "balanced", "precision": "fp32"}
     plain = {"model": {"name": "test_convnext", "pretrained": False}}  # it has no batch norm
     job = toy.job(source, train=train, compare={"plain": plain}, resources={"workers": 2, "gpus": 0})
-    run = command(job).start()
+    run = launch(job).start()
     assert run.finish() == 0, run.output()
     run.assert_private()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from studies.test_grade import job
+from graded import job
 from toy import read_csv
 
 import cropsweep

@@ -12,11 +12,10 @@ import pytest
 import toy
 import yaml
 from ray_cluster import Cluster
-from reporting.test_board import fetch, serving
+from reporting.boards import fetch, serving
 from waiting import wait_until
 
 import cropsweep
-from cropsweep.cluster import execute
 from cropsweep.runs import Run
 from cropsweep.storage import Location
 
@@ -134,7 +133,7 @@ def test_a_submitted_study_spans_both_nodes_and_survives_every_fault(
     (project / "job.yaml").write_text(yaml.safe_dump(job))
 
     undisturbed = Run(tmp_path / "undisturbed")
-    monkeypatch.setattr(execute, "execute", lambda study, _, share, __: execute.run_here(study, share, 1))
+    toy.without_ray(monkeypatch)
     alone = {"resources": {"workers": 1, "gpus": 0}}
     (expected,) = cropsweep.run(project / "job.yaml", alone, out=undisturbed.location, quiet=True).rows
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import graded
 import numpy as np
 import pytest
 import shapes
@@ -11,7 +12,6 @@ import toy
 from PIL import Image
 
 import cropsweep
-from cropsweep.cluster import execute
 from cropsweep.demo import tomato
 from cropsweep.reporting import report, results
 
@@ -74,17 +74,8 @@ def oracle(data, task, size=(96, 64), **train):
 def grade(data):
     data.mkdir()
     tomato.draw(data, plants=12)
-    columns = {"image": "photo", "thermal": "thermal", "air_temperature": "air", "annotations": "outlines"}
-    fixed = {"label": "grade", "ordered": True, "group": "plant", "split": [0.5, 0.25, 0.25]}
-    return {
-        "data": {"source": str(data / "plants.csv"), **columns, **fixed},
-        "task": "grade",
-        "model": MASK_RCNN,
-        "train": {"epochs": 1, "image_size": 64, "batch_size": 8, "precision": "fp32"},
-        "grader": {"name": "naive-bayes"},
-        "compare": {"thermal": {"grader.inputs": "thermal"}},
-        "resources": {"gpus": 0},
-    }, {}
+    compare = {"thermal": {"grader.inputs": "thermal"}}
+    return graded.job(data / "plants.csv", task="grade", compare=compare), {}
 
 
 JOBS = {
@@ -110,7 +101,7 @@ def trained(tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CROPSWEEP_CACHE", str(folder / "cache"))
-            patch.setattr(execute, "execute", lambda study, _, share, __: execute.run_here(study, share, 1))
+            toy.without_ray(patch)
             patch.setattr(report, "write_report", results.write_results)
             done = cropsweep.run(*JOBS[name](folder / "data"), out=folder / "out", quiet=True)
         assert not done.failures

@@ -1,12 +1,12 @@
 """What `predict` writes for detectors and segmenters, with a model whose answers are known."""
 
-import json
 import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
+from shapes import true_boxes
 from toy import read_csv
 
 import cropsweep
@@ -14,11 +14,6 @@ from cropsweep.datasets.readers import read_source
 from cropsweep.job import Data
 
 EDGES = ("left", "top", "right", "bottom")
-
-
-def true_boxes(image):
-    labelled = json.loads(image.with_suffix(".json").read_text())["shapes"]
-    return sorted([shape["label"], *np.ravel(shape["points"][::2]).tolist()] for shape in labelled)
 
 
 def predict(run, images, out, **options):

@@ -109,5 +109,4 @@ def test_it_overfits_eight_real_images(name, real_data, tmp_path):
         },
     }
     (row,) = cropsweep.run(job, out=tmp_path / "out", quiet=True).rows
-    print(name, row["map50"], row["train_seconds"])
     assert row["map50"] >= 0.9

@@ -24,11 +24,6 @@ SIZE = (72, 104)  # neither square nor a multiple of the stride
 ABLATIONS = [{}, {"fdn": False}, {"head": "anchors"}, {"head": "regression"}]
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def small(**options):
     return Model(name="row-anchor", pretrained=False, backbone="test_resnet", channels=16, **options)
 

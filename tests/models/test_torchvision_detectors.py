@@ -24,11 +24,6 @@ STRIDES = (4, 8, 16, 32)
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def use_weights(tmp_path, monkeypatch):
     """Stands a state dict in for any download."""

@@ -15,11 +15,6 @@ HEIGHT, WIDTH, STRIDES = 96, 160, (8, 16, 32)
 LEVELS = [Level(HEIGHT // stride, WIDTH // stride, stride) for stride in STRIDES]
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def random_boxes(count):
     centres = torch.rand(count, 2) * torch.tensor([WIDTH, HEIGHT])
     return box_convert(torch.cat([centres, 10 + 100 * torch.rand(count, 2)], 1), "cxcywh", "xyxy")

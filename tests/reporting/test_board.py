@@ -1,19 +1,16 @@
 import io
-import json
 import math
-import re
 import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.parse
-import urllib.request
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from PIL import Image
+from reporting.boards import fetch, serving
 from reporting.made_up_runs import add_search, epoch, make_run, trial_settings, variant
 
 from cropsweep.records import TrialResult
@@ -50,28 +47,6 @@ def run(tmp_path):
     begin(run, "search-0", [0.25], lr=0.5).end(TrialResult(status="pruned"))
     begin(run, "search-1", [])
     return run
-
-
-@contextmanager
-def serving(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        try:
-            urls = (
-                found[0] for line in process.stdout if (found := re.search(r"http://127.0.0.1:\d+", line))
-            )
-            yield process, next(urls)
-        finally:
-            process.kill()
-
-
-def fetch(url, path, body=None, **query):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    content = body and json.dumps(body).encode()
-    address = f"{url}/data/{path}?{urllib.parse.urlencode(query)}"
-    request = urllib.request.Request(address, content, {"Content-Type": "application/json"})
-    with opener.open(request, timeout=20) as reply:
-        return json.load(reply) if "json" in reply.headers["Content-Type"] else reply.read()
 
 
 def eventually(read, expected):

@@ -155,7 +155,7 @@ def test_every_table_and_figure_is_marked_synthetic_and_ready_to_print(study):
     for path in [*study.tables.path.glob("*.csv"), *study.tables.path.glob("*.tex")]:
         assert "synthetic data" in path.read_text("utf-8")
     paragraphs = docx.Document(study.tables.path / "tables.docx").paragraphs
-    assert all("synthetic data" in p.text for p in paragraphs if p.text.startswith("Table"))
+    assert {"synthetic data" in p.text for p in paragraphs if p.text.startswith("Table")} == {True}
     drawings = list(study.figures.path.glob("*.svg"))
     assert len(drawings) == 8
     for path in drawings:
@@ -364,6 +364,7 @@ def test_a_large_study_keeps_every_variant_class_and_search_trial(tmp_path, no_d
 def test_a_report_is_written_and_tidied_on_s3(s3_bucket, no_drawing):
     write_report(make_run(f"{s3_bucket}/out", [variant("base"), variant("old")], AWKWARD, seeds=1))
     run = make_run(f"{s3_bucket}/out", [variant("base")], AWKWARD, seeds=1)
+    assert (run.figures / "confusion-old.svg").is_file()
     assert str(write_report(run)) == f"{s3_bucket}/out/report.html"
     assert column(run, "classes-base", "Class") == AWKWARD
     assert not (run.figures / "confusion-old.svg").is_file()

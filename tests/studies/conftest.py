@@ -1,4 +1,5 @@
 import pytest
+import toy
 
 from cropsweep.cluster import execute
 from cropsweep.reporting import report, results
@@ -14,8 +15,6 @@ def trained(monkeypatch):
         carry_out(order, *rest)
 
     monkeypatch.setattr(execute, "carry_out", recording)
-    monkeypatch.setattr(
-        execute, "execute", lambda study, _, allotment, __: execute.run_here(study, allotment, 1)
-    )
+    toy.without_ray(monkeypatch)
     monkeypatch.setattr(report, "write_report", results.write_results)
     return begun

@@ -1,5 +1,6 @@
 """Each task on CUDA, from synthetic files to a saved model that answers the same on a CPU."""
 
+import graded
 import numpy as np
 import pytest
 import shapes
@@ -65,18 +66,18 @@ def test_regress(run, on_both, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name, entry in TABLE.items() if entry.kind != "classifier"])
 def test_detect_and_segment(name, run, on_both, tmp_path):
-    source = shapes.labelme(tmp_path / "data")
-    row = run({"source": str(source)}, {"name": name}, {"epochs": 3, "image_size": 96, "batch_size": 8})
-    assert 0 <= row["map50"] <= 1
-    for gpu, cpu in on_both([source / "1.png", source / "2.png"]):
-        surest = [max((found.confidence for found in one.objects), default=0) for one in (gpu, cpu)]
-        assert surest[0] == pytest.approx(surest[1], abs=0.02)
+    source = shapes.labelme(tmp_path / "data", 60)
+    train = {"epochs": 20, "image_size": 96, "batch_size": 8, "lr": 0.002}
+    assert run({"source": str(source)}, {"name": name}, train)["map50"] > 0.3
+    pairs = list(on_both([source / f"{number}.png" for number in range(1, 5)]))
+    surest = [[max((found.confidence for found in one.objects), default=0) for one in two] for two in pairs]
+    assert np.max(surest) > 0
+    np.testing.assert_allclose(*np.transpose(surest), atol=0.02)
 
 
 def test_grade(run, on_both, tmp_path):
     (source := tmp_path / "data").mkdir()
     tomato.draw(source, plants=12)
-    columns = {"image": "photo", "thermal": "thermal", "air_temperature": "air", "annotations": "outlines"}
-    data = {"source": str(source / "plants.csv"), "label": "grade", "group": "plant", **columns}
-    run(data | {"split": [0.5, 0.25, 0.25]}, {"name": "mask-rcnn"}, {"epochs": 2, "image_size": 64})
+    job = graded.job(source / "plants.csv")
+    run(job["data"], job["model"], {"epochs": 2, "image_size": 64})
     assert np.mean([gpu.label == cpu.label is not None for gpu, cpu in on_both(source / "plants.csv")]) > 0.9

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from graded import job
 from toy import read_csv
 
 import cropsweep
@@ -19,12 +20,6 @@ from cropsweep.runs import Run
 from cropsweep.studies import grade_trial
 from cropsweep.training.team import Team
 
-SEGMENTER = {
-    "name": "mask-rcnn",
-    "backbone": "test_resnet",
-    "pretrained": False,
-    **{"channels": 16, "hidden": 32, "proposals": 20, "rois": 16, "mask_layers": 1, "mask_rois": 4},
-}
 write_report = report.write_report  # before the fixture replaces it
 
 
@@ -33,19 +28,6 @@ def seedlings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seedlings")
     tomato.draw(folder, plants=12)
     return folder
-
-
-def job(table, data=(), **sections):
-    columns = {"image": "photo", "thermal": "thermal", "air_temperature": "air", "annotations": "outlines"}
-    fixed = {"label": "grade", "ordered": True, "group": "plant", "split": [0.5, 0.25, 0.25]}
-    return {
-        "data": {"source": str(table), **columns, **fixed, **dict(data)},
-        "model": SEGMENTER,
-        "train": {"epochs": 1, "image_size": 64, "batch_size": 8, "precision": "fp32"},
-        "grader": {"name": "naive-bayes"},
-        "resources": {"gpus": 0},
-        **sections,
-    }
 
 
 def rewrite(table, change):
@@ -107,9 +89,9 @@ def test_one_segmenter_serves_every_grader_and_predicts_as_it_scored(
     page = write_report(run).read_bytes().decode()
     assert "own training photos" in page and "Segmenter: masks" in page
     assert {"air_difference", "wilt count"} <= {
-        row["\ufeffFeature"] for t in tmp_path.glob("tables/features-*.csv") for row in read_csv(t)
+        row["Feature"] for t in tmp_path.glob("tables/features-*.csv") for row in read_csv(t)
     }
-    assert {row["\ufeffgrade"] for row in read_csv(tmp_path / "tables/segmenter-by-grade.csv")} == {
+    assert {row["grade"] for row in read_csv(tmp_path / "tables/segmenter-by-grade.csv")} == {
         "0",
         "1",
         "2",

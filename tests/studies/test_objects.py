@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 import shapes
 from PIL import Image
@@ -26,11 +25,6 @@ def job(tmp_path):
     }
 
 
-def true_boxes(folder, image):
-    labelled = json.loads((folder / image).with_suffix(".json").read_text())["shapes"]
-    return sorted([shape["label"], *np.ravel(shape["points"][::2]).tolist()] for shape in labelled)
-
-
 def assert_finds_are_true(out, trial, data):
     rows = read_csv(out / "trials" / trial / "predictions.csv")
     tested = [row["image"] for row in read_csv(out / "split.csv") if row["split"] == "test"]
@@ -41,7 +35,7 @@ def assert_finds_are_true(out, trial, data):
             for row in rows
             if row["image"] == image and row["label"]
         )
-        assert found == true_boxes(data, image)
+        assert found == shapes.true_boxes(data / image)
 
 
 @pytest.mark.parametrize("task", ["detect", "segment"])

@@ -1,5 +1,6 @@
 """Replaying recorded kernels. At small batches, launching them one by one takes longer than they do."""
 
+import gc
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -31,6 +32,7 @@ class Graphs:
     """
 
     def __init__(self, device: torch.device) -> None:
+        gc.collect()  # a failed trial's graphs, whose end would otherwise spoil a recording
         self._stream = _recording_stream(device)
         self._met: set[Hashable] = set()
         self._recordings: dict[Hashable, _Recording] = {}
@@ -40,7 +42,9 @@ class Graphs:
         key = (name, *(tensor.shape for tensor in inputs))
         if key not in self._met:
             self._met.add(key)
-            self._recordings.clear()  # or this run would need as much memory again as they hold
+            if self._recordings:  # this run would need as much memory again as they hold
+                self._recordings.clear()
+                torch.cuda.empty_cache()
             return self._launch(work, inputs)
         if key not in self._recordings:
             self._recordings[key] = self._record(work, [tensor.clone() for tensor in inputs])
