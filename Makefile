@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -16,6 +16,8 @@ test-slow: $(VENV)/installed
 	$(RUNNER) $(BIN)/pytest -m slow $(ARGS)
 
 # These two use the Python at hand, which needs neither Ray nor an installed cropsweep.
+test-gpu benchmark-gpu: PYTHON = python3
+
 test-gpu:
 	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training tests/models/test_detectors.py tests/studies/test_cuda.py $(ARGS)
 
