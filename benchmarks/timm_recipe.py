@@ -6,6 +6,8 @@ have its names and defaults. FOLDER holds train/ and val/, each with class folde
 
 import argparse
 import json
+import multiprocessing
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -109,4 +111,6 @@ def main(given: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork")  # by default each loader would import torch again
     main(options())

@@ -3,7 +3,7 @@
 # For a cloud's nodes, add --platform linux/amd64 when building on an ARM machine such as a Mac.
 # CUDA 13, cuDNN and NCCL come inside torch's wheels. The host needs NVIDIA's driver 580 or later, and
 # its container toolkit.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # Ray's autoscaler sets nodes up with ssh and rsync, and KubeRay probes them with wget.
 RUN apt-get update \
@@ -12,7 +12,7 @@ RUN apt-get update \
 
 # The large packages come first, so that a change to cropsweep does not fetch them again.
 # The last two are for Ray's autoscaler on GCP.
-RUN pip install --no-cache-dir "torch==2.14.1" "torchvision==0.29.1" "ray[default,train,tune]==2.61.0" \
+RUN pip install --no-cache-dir "torch==2.16.0" "torchvision==0.29.2" "ray[default,train,tune]==2.61.0" \
     google-api-python-client cryptography
 
 COPY pyproject.toml README.md /opt/cropsweep/

@@ -12,11 +12,9 @@ from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from cropsweep.errors import InputError, Unavailable
-
-T = TypeVar("T")
 
 OUTAGE_SECONDS = 300.0
 _FIRST_CONTACT_SECONDS = 2.0
@@ -75,7 +73,7 @@ def split(uri: str) -> tuple[str, str]:
     return bucket, key
 
 
-def request(uri: str, attempt: Callable[[Any], T], quick: bool = False, once: bool = False) -> T:
+def request[T](uri: str, attempt: Callable[[Any], T], quick: bool = False, once: bool = False) -> T:
     """Call `attempt` with a client until it gets through. A quick one waits only seconds for an answer."""
     bucket, key = split(uri)
     if bucket not in reached:
@@ -103,7 +101,7 @@ def _first_contact(uri: str, bucket: str, key: str) -> None:
     reached.add(bucket)
 
 
-def _repeat(uri: str, attempt: Callable[[Any], T], quick: bool, patience: float) -> T:
+def _repeat[T](uri: str, attempt: Callable[[Any], T], quick: bool, patience: float) -> T:
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.parsers import ResponseParserError
     from urllib3.exceptions import HTTPError

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import Any, Self, SupportsIndex, TypeVar, overload
+from typing import Any, Self, SupportsIndex, overload
 
-Item = TypeVar("Item")
 Row = dict[str, Any]
 
 MOST_SHOWN = 60
 
 
-class Table(list[Item]):
+class Table[Item](list[Item]):
     """A list of dicts, or of objects whose `rows()` gives dicts.
 
     >>> Table([{"variant": "base", "accuracy": 0.9}]).to_pandas()

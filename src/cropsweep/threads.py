@@ -2,13 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int = 32) -> list[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], threads: int = 32) -> list[R]:
     """`map`, up to the first error. Unlike an executor's, these threads let Ctrl-C end a wait for S3."""
     pending = list(enumerate(items))[::-1]
     results: list[Any] = [None] * len(pending)

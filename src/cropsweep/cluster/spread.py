@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from cropsweep.cluster.attached import capacity_in_use, has_cluster
 from cropsweep.cluster.capacity import Allotment, allot
@@ -12,14 +12,14 @@ from cropsweep.job import Resources
 
 __all__ = ["has_cluster", "spread"]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _ITEMS_PER_WORKER = 2  # held at once, so that one slow item does not stall the other workers
 _RETRIES = 2  # of an item whose worker was lost
 
 
-def spread(start: Callable[[], Callable[[Item], Result]], items: Iterable[Item]) -> Iterator[Result]:
+def spread[Item, Result](
+    start: Callable[[], Callable[[Item], Result]], items: Iterable[Item]
+) -> Iterator[Result]:
     """`map(start(), items)`, in order, on the chosen cluster. Each worker calls `start` once."""
     import ray
 

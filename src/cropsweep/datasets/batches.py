@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from cropsweep.datasets.augment import Augmenter
 from cropsweep.datasets.pack import Pack
 from cropsweep.datasets.preprocess import Preprocessor
 from cropsweep.records import TrialSettings
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def read_ahead(read: Callable[[np.ndarray], T], batches: list[np.ndarray]) -> Iterator[T]:
+def read_ahead[T](read: Callable[[np.ndarray], T], batches: list[np.ndarray]) -> Iterator[T]:
     """Reading one batch ahead hides the disk when the pack is larger than memory."""
     with ThreadPoolExecutor(1) as reader:
         upcoming = [reader.submit(read, batch) for batch in batches[:1]]

@@ -5,17 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain, islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from itertools import batched, chain
 
 # Beyond this many, threads queue for the interpreter, and each holds a decoded photo.
 MOST_THREADS = 16
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], remote: bool = False
 ) -> Iterator[Result]:
     """Like `map`, a little ahead of its consumer. `remote` work mostly waits, so it gets the most threads."""
@@ -33,13 +29,11 @@ def map_in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def map_in_batches(
+def map_in_batches[Item, Result](
     work: Callable[[list[Item]], Iterable[Result]], items: Iterable[Item], size: int
 ) -> Iterator[Result]:
     """For work on small arrays, which holds the interpreter's lock unless many are handled in one call."""
-    remaining = iter(items)
-    batches = iter(lambda: list(islice(remaining, size)), [])
-    return chain.from_iterable(map_in_threads(lambda batch: list(work(batch)), batches))
+    return chain.from_iterable(map_in_threads(lambda batch: list(work(list(batch))), batched(items, size)))
 
 
 @contextmanager

@@ -139,7 +139,9 @@ class Splitter:
         label = int(absent[0])
         name = self.classes[label]
         others = (
-            f" The same holds for {quoted(self.classes[n] for n in absent[1:])}." if absent[1:].size else ""
+            f" The same holds for {quoted(self.classes[n] for n in absent[1:].tolist())}."
+            if absent[1:].size
+            else ""
         )
         if self._given is None:
             where = f" in fold {fold + 1}" if self.rule.folds > 1 else ""

@@ -47,7 +47,7 @@ def join(found: list[Objects], tiles: np.ndarray) -> Objects:
     members = {index: [index] for index in range(len(objects))}
     leader = np.arange(len(objects))
     for first, second in _pairs(objects, tile_of, tiles):
-        kept, merged = sorted((leader[first], leader[second]), key=lambda index: -objects.scores[index])  # type: ignore[index]
+        kept, merged = sorted(leader[[first, second]].tolist(), key=lambda index: -objects.scores[index])  # type: ignore[index]
         # What one tile told apart stays apart.
         if kept != merged and not set(tile_of[members[kept]]) & set(tile_of[members[merged]]):
             leader[members[merged]] = kept

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import batched, islice
 from typing import Any
 
 from cropsweep.datasets.parallel import MOST_THREADS
@@ -99,9 +99,7 @@ class Predictor(ABC):
 
     def batches(self, items: Iterable[Item]) -> Iterator[list[Item]]:
         pixels = math.prod(self.settings.preprocessing.fitted_size) or 1  # a grader has no input size
-        size, remaining = min(_MOST_IN_BATCH, _BATCH_PIXELS // pixels or 1), iter(items)
-        while batch := list(islice(remaining, size)):
-            yield batch
+        return map(list, batched(items, min(_MOST_IN_BATCH, _BATCH_PIXELS // pixels or 1)))
 
     def answer_all(self, items: Iterable[Item], explain: bool = False) -> Iterator[Prediction]:
         """Each batch is read while the network works on the one before it."""

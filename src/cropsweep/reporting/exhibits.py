@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from cropsweep.reporting.blocks import Chart, Table
 from cropsweep.reporting.figure_files import FORMATS, draw_charts, stamp
@@ -16,8 +15,6 @@ from cropsweep.threads import in_parallel
 
 # Lists the files that the last report wrote, so that the next one removes none of the user's own.
 WRITTEN = ".written"
-
-Named = TypeVar("Named", Table, Chart)
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ def keep_only(folder: Location, current: Collection[str]) -> None:
         record.write_bytes(listed)
 
 
-def _named(blocks: Iterable[Named]) -> dict[str, Named]:
+def _named[Named: (Table, Chart)](blocks: Iterable[Named]) -> dict[str, Named]:
     """Under short, distinct, lower-case ASCII names, which suit every filesystem and LaTeX."""
     named: dict[str, Named] = {}
     for block in blocks:

@@ -76,7 +76,7 @@ def interval(score: Estimate, groups: int) -> Difference | None:
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's step-down correction, in the order given."""
     corrected, floor = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(np.argsort(p_values)):
+    for rank, index in enumerate(np.argsort(p_values).tolist()):
         floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
         corrected[index] = floor
     return corrected

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from cropsweep.errors import InputError
 from cropsweep.records import FORMAT, Stored
@@ -13,8 +13,6 @@ from cropsweep.storage import Location
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-StoredT = TypeVar("StoredT", bound=Stored)
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def parsing(file: Location, delete: Location | str = "it") -> Iterator[None]:
         raise InputError(f"{file} is damaged. Delete {delete} and run the job again.") from error
 
 
-def read_record(file: Location, kind: type[StoredT]) -> StoredT | None:
+def read_record[Record: Stored](file: Location, kind: type[Record]) -> Record | None:
     if (stored := file.read_if_there()) is None:
         return None
     with parsing(file):

@@ -41,12 +41,12 @@ def find_plant(fm: np.ndarray) -> np.ndarray:
     """The pixels that fluoresce, by Otsu's threshold on the Fm frame, without specks."""
     # The square root lifts dim, stressed leaves to the bright side of the threshold.
     brightness = np.sqrt(np.nan_to_num(fm.astype(np.float32), posinf=0).clip(min=0))
-    levels = (brightness * (255 / max(brightness.max(), 1e-12))).astype(np.uint8)
+    levels = (brightness * (255 / brightness.max(initial=1e-12))).astype(np.uint8)
     _, mask = cv2.threshold(levels, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
     _, regions, boxes, _ = cv2.connectedComponentsWithStats(mask)
     areas = boxes[:, cv2.CC_STAT_AREA].copy()
     areas[0] = 0  # the background
-    return (mask > 0) & (areas >= _SPECK * areas.max())[regions]
+    return (mask > 0) & (areas >= _SPECK * areas.max())[np.asarray(regions, np.int32)]
 
 
 def separate_plants(mask: np.ndarray, gap: int) -> Iterator[tuple[Box, np.ndarray]]:

@@ -1,12 +1,8 @@
 """The processes that train one trial together. Alone, every operation here is a no-op."""
 
-from typing import TypeVar
-
 import numpy as np
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
-
-T = TypeVar("T")
 
 
 class Team:
@@ -20,14 +16,14 @@ class Team:
         """This worker's run of `items`. Nothing is padded, so each item is counted once."""
         return np.array_split(items, self.size)[self.rank]
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, in rank order."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def join(self, outputs: list[T]) -> list[T]:
+    def join[T](self, outputs: list[T]) -> list[T]:
         """The outputs for all of what `share` divided, in its order."""
         return [output for part in self.gather(outputs) for output in part]
 

@@ -49,8 +49,9 @@ class Signature:
         width, height, checksum, *colour, count = _HEADER.unpack_from(data)
         keypoints = np.frombuffer(data, "<f2", count * 4, _HEADER.size).reshape(count, 4)
         offset = _HEADER.size + keypoints.nbytes
-        vectors = np.frombuffer(data, np.int8, count * descriptors.LENGTH, offset)
-        vectors = vectors.reshape(count, descriptors.LENGTH)
+        vectors = np.frombuffer(data, np.int8, count * descriptors.LENGTH, offset).reshape(
+            count, descriptors.LENGTH
+        )
         encoded = bytes(data[offset + vectors.size :])
         return cls(width, height, checksum, tuple(colour), keypoints.astype(np.float32), vectors, encoded)
 
