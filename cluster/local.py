@@ -114,6 +114,7 @@ def ray_nodes(count: int, cpus: int, folder: Path) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="cropsweep-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
         # Ray asks the cloud's metadata address where it runs, unless its home holds this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(scratch, "ray").mkdir()  # where Ray notes the cluster's address, without making the folder
         for name in (".aws", ".cache"):
             if (Path.home() / name).exists():
                 Path(scratch, name).symlink_to(Path.home() / name)
@@ -121,6 +122,7 @@ def ray_nodes(count: int, cpus: int, folder: Path) -> Iterator[dict[str, str]]:
         os.environ.update(
             HOME=scratch,
             PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",  # jobs call `python`
+            RAY_TMPDIR=scratch,
             RAY_AUTH_TOKEN=variables["RAY_AUTH_TOKEN"],
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray's ports on loopback, on Linux too
             RAY_USAGE_STATS_ENABLED="0",

@@ -91,3 +91,9 @@ def test_every_command_works_on_s3(command, s3_bucket, s3_server, tmp_path):
 
     status, _, complaints = command("run", bucket / "job.yaml", "--out", f"{s3_bucket}-typo/out")
     assert (status, "bucket" in complaints) == (2, True)
+
+
+def test_a_command_that_loaded_all_of_torch_ends_quietly():
+    code = "import torch._dynamo; from cropsweep.cli import main; main()"
+    ended = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, check=True)
+    assert ended.stderr == b""

@@ -54,6 +54,13 @@ def _options(
 ) -> None: ...
 
 
+def _prepare_last_collection() -> None:
+    if "triton" in sys.modules:  # which comes with torch, and lists each object that is spared as a leak
+        gc.unfreeze()
+    else:
+        gc.freeze()
+
+
 def main() -> None:
     # Ending by exception, as Ctrl-C does, stops Ray's processes on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -61,7 +68,7 @@ def main() -> None:
     # The libraries' millions of objects are never garbage. Searching them as they are imported, and
     # again at exit, takes over a second.
     gc.set_threshold(5000, 10, 100)
-    atexit.register(gc.freeze)
+    atexit.register(_prepare_last_collection)
     try:
         app()
     except InputError as error:

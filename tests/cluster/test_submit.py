@@ -51,6 +51,7 @@ def local_cluster(tmp_path_factory):
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.terminate()
+            process.communicate()
     assert not (folder / "env").exists()
     wait_until(lambda: not any(map(is_alive, started)), "the cluster's processes to end")
 

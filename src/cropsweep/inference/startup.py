@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 _COMPILER_UTILITIES = "torch._dynamo.utils"
+# It imports the compiler too. timm does without it, and no model option asks for it.
+_PACKED_ATTENTION = "torch.nn.attention.varlen"
 
 
 def import_libraries() -> None:
@@ -23,9 +25,11 @@ def import_libraries() -> None:
     vars(stand_in)["__getattr__"] = _utility
     sys.modules.setdefault(_COMPILER_UTILITIES, stand_in)
     vars(torch.compiler)["disable"] = lambda function=None, *_, **__: function or (lambda later: later)
+    sys.modules[_PACKED_ATTENTION] = None  # type: ignore[assignment]
     try:
         import timm  # noqa: F401
     finally:
+        del sys.modules[_PACKED_ATTENTION]
         vars(torch.compiler)["disable"] = disable
         if sys.modules.get(_COMPILER_UTILITIES) is stand_in:
             del sys.modules[_COMPILER_UTILITIES]

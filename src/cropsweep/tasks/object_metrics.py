@@ -98,7 +98,7 @@ def best_threshold(matches: np.ndarray, kind: str) -> float:
     finds, hit = ranked(matches, kind, 0)
     if not hit.any():
         return _WITHOUT_HITS
-    confidence = np.append(finds["score"], 0).astype(np.float64)
+    confidence = np.append(finds["score"].astype(np.float64), 0)
     f1 = 2 * hit.cumsum() / (np.arange(1, len(hit) + 1) + matches["truth"].sum())
     last = np.where(np.diff(confidence) < 0, f1, 0).argmax()  # equal scores are kept or dropped together
     return float(confidence[last : last + 2].mean())
