@@ -15,7 +15,7 @@ from cropsweep.training.device import Hardware, best_device
 TARGET = 0.93
 PEER_EPOCHS = 6  # on coffee
 SQUARE_EPOCHS = 3
-PHOTOS, PHOTO_EPOCHS = 100, 10
+PHOTOS, PHOTO_EPOCHS = 200, 10
 
 
 def timm(folder: Path, *flags: object) -> tuple[Ran, list[dict[str, float]]]:

@@ -42,7 +42,7 @@ def hardware() -> str:
     card = "" if device.type == "cpu" else f" and {device_name(device)}"
     return (
         f"Measured on {psutil.cpu_count()} cores ({named[1] if named else platform.processor()}){card}, in "
-        f"{Hardware.choose(device, 'auto').precision}, with "
+        f"{Hardware.choose(device, 'auto').precision}, with Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in ('torch', 'timm', 'ray'))}."
     )
 

@@ -3,8 +3,8 @@
     PYTHONPATH=src python benchmarks/gpu.py [--images 1920] [--size 224] [--models resnet50 swin]
 
 A rate is training images/s over whole epochs with their validation, after two epochs to warm up, whose
-seconds follow it. The images are synthetic and the weights random. timm runs as it is, and compiled into
-CUDA graphs.
+seconds follow it. The images are synthetic and the weights random. cropsweep has resources.fast_gpu. timm
+runs as it is, and compiled into CUDA graphs.
 """
 
 import argparse
@@ -29,7 +29,6 @@ from cropsweep.training.device import best_device, device_name
 
 WARM_UP, EPOCHS, SMALL_BATCH = 2, 5, 16
 MODELS = ["resnet50", "efficientnetv2", "swin", "mungbean-droughtnet"]
-SLOW = "resources.fast_gpu=false"
 PEERS = {"timm": [], "timm compiled": ["--torchcompile", "--torchcompile-mode", "reduce-overhead"]}
 
 
@@ -55,9 +54,14 @@ class Peer:
         return statistics.harmonic_mean([epoch["images_per_second"] for epoch in epochs])
 
 
-def ours(source: Path, model: str, batch: int, size: int, *extra: str) -> tuple[TrialOrder, float, str]:
-    settings = [f"model={model}", "model.pretrained=false", f"train.batch_size={batch}", *extra]
-    settings += [f"train.image_size={size}", f"train.epochs={EPOCHS}", "train.lr=1e-4"]
+def ours(source: Path, model: str, batch: int, size: int, fast: bool = True) -> tuple[TrialOrder, float, str]:
+    settings = [f"model={model}", "model.pretrained=false", f"train.batch_size={batch}"]
+    settings += [
+        f"train.image_size={size}",
+        f"train.epochs={EPOCHS}",
+        "train.lr=1e-4",
+        f"resources.fast_gpu={fast}",
+    ]
     with tempfile.TemporaryDirectory() as out:
         order, clock = plan(str(source), settings, out), Clock()
         carry_out(order, clock, best_device())
@@ -88,7 +92,7 @@ def main(images: int, size: int, models: list[str], large_batch: int, scratch: P
 
     in_timm = [model for model in models if TABLE[model].source]
     for model in (model for model in models if model not in in_timm):
-        against(model, "`fast_gpu: false`", *ours(source, model, SMALL_BATCH, size, SLOW)[1:])
+        against(model, "Without `fast_gpu`", *ours(source, model, SMALL_BATCH, size, fast=False)[1:])
     peers = {(model, name): Peer(folder, model, size, PEERS[name]) for model in in_timm for name in PEERS}
     for peer in peers.values():
         peer.warm_up()

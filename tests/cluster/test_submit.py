@@ -90,7 +90,13 @@ def project(tmp_path):
 
 def start(*arguments):
     command = [sys.executable, "-m", "cropsweep", "submit", *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+    )
 
 
 def jobs(cluster):

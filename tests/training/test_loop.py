@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from cropsweep.storage import Location
 from cropsweep.studies.defaults import resolve_train
 from cropsweep.tasks.classify import Classify
 from cropsweep.tasks.task import Examples
-from cropsweep.training import steps
+from cropsweep.training import cuda_graphs, steps
 from cropsweep.training.checkpoints import Checkpoint, Checkpoints
 from cropsweep.training.device import Hardware
 from cropsweep.training.loop import Diverged, Loop
@@ -247,25 +248,42 @@ def test_quick_fine_tuning_changes_only_the_later_layers():
 
 @pytest.fixture
 def pretended_gpu(monkeypatch):
-    """`fast_gpu` on the CPU, without its graphs."""
+    """`fast_gpu` on the CPU. A replay repeats the very call that was recorded. Lists the batch sizes."""
+    replayed = []
+
+    def record(graphs, work, inputs):
+        def replay():
+            replayed.append(len(inputs[0]))
+            output.set_(work(*inputs))
+
+        output = torch.zeros(())
+        return cuda_graphs._Recording(SimpleNamespace(replay=replay), inputs, output)
+
     monkeypatch.setattr(Hardware, "choose", Hardware)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
-    monkeypatch.setattr("cropsweep.training.loop.ReplayedSteps", steps.Steps)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(cuda_graphs, "_recording_stream", lambda _: None)
+    monkeypatch.setattr(cuda_graphs.Graphs, "_launch", lambda graphs, work, inputs: work(*inputs))
+    monkeypatch.setattr(cuda_graphs.Graphs, "_record", record)
+    return replayed
 
 
-def test_fast_gpu_gives_the_same_weights_with_less_work(pretended_gpu, new_file, monkeypatch):
-    usual, fast, file = make_loop(count=45), make_loop(count=45, fast_gpu=True), new_file()
-    usual.fit(new_file())
+@pytest.mark.parametrize("train", [{"optimizer": "sgd"}, {"optimizer": "adam", "quick": True, "lr": 1e-4}])
+def test_fast_gpu_gives_the_same_weights_with_less_work(train, pretended_gpu, new_file, monkeypatch):
+    usual, fast, resumed = (make_loop(count=45, fast_gpu=fast, **train) for fast in (False, True, True))
+    expected, file = usual.fit(new_file()).history, new_file()
     read, pixels = [], Pixels.pixels
     monkeypatch.setattr(Pixels, "pixels", lambda self, row: read.append(row) or pixels(self, row))
-    fast.fit(file)
+    history = fast.fit(file).history
 
-    assert same(usual.model.state_dict(), fast.model.state_dict())
+    assert [epoch.val_loss for epoch in history] == pytest.approx([e.val_loss for e in expected], abs=1e-3)
     assert sorted(read) == list(range(45 + 12))
+    assert pretended_gpu == [8] * 4 + [8, 8, 8, 8, 8, 5, 8, 4] * 3  # no shape is replayed at first sight
     assert len(Checkpoints(file).latest(print).history) == 1
-    resumed = make_loop(count=45, fast_gpu=True)
     resumed.fit(file)
-    assert same(usual.model.state_dict(), resumed.model.state_dict())
+    assert same(fast.model.state_dict(), resumed.model.state_dict())
+    # The rate has single precision on the device.
+    torch.testing.assert_close(usual.model.state_dict(), fast.model.state_dict(), atol=1e-3, rtol=0)
 
 
 @pytest.fixture

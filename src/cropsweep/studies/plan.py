@@ -20,7 +20,6 @@ from cropsweep.errors import InputError
 from cropsweep.job import Job
 from cropsweep.job_file import LoadedJob, validate
 from cropsweep.models import own, registry
-from cropsweep.models.table import TABLE
 from cropsweep.records import Preprocessing, TrialSettings, Variant
 from cropsweep.storage import Location
 from cropsweep.studies import defaults
@@ -173,9 +172,6 @@ class Planner:
         pack = Location.of(self._pack(*settings.preprocessing.fitted_size, self._progress))
         images = self.test_images(settings) if settings.purpose == "final" else []
         code = own.source(settings.model) if settings.model.sha256 else None
-        if (fast_gpu := self.job.resources.fast_gpu) is None:
-            # Another network may wait for the device or choose its own path, which cannot be replayed.
-            fast_gpu = settings.model.name in TABLE
         return TrialOrder(
             settings,
             out,
@@ -187,7 +183,7 @@ class Planner:
             test_rows,
             images,
             model_source=code,
-            fast_gpu=fast_gpu,
+            fast_gpu=bool(self.job.resources.fast_gpu),
         )
 
     def test_images(self, settings: TrialSettings) -> list[str]:
