@@ -268,6 +268,16 @@ def pretended_gpu(monkeypatch):
     return replayed
 
 
+def test_fast_gpu_without_its_graphs_gives_exactly_the_same_weights(pretended_gpu, new_file, monkeypatch):
+    monkeypatch.setattr("cropsweep.training.loop.ReplayedSteps", steps.Steps)
+    usual, file = make_loop(count=45), new_file()
+    usual.fit(new_file())
+    for _ in range(2):  # the second resumes from the first epoch's checkpoint
+        fast = make_loop(count=45, fast_gpu=True)
+        fast.fit(file)
+        assert same(usual.model.state_dict(), fast.model.state_dict())
+
+
 @pytest.mark.parametrize("train", [{"optimizer": "sgd"}, {"optimizer": "adam", "quick": True, "lr": 1e-4}])
 def test_fast_gpu_gives_the_same_weights_with_less_work(train, pretended_gpu, new_file, monkeypatch):
     usual, fast, resumed = (make_loop(count=45, fast_gpu=fast, **train) for fast in (False, True, True))
